@@ -1,0 +1,1 @@
+"""Co-simulation of the hardware against the golden model."""
