@@ -1,1 +1,53 @@
-"""The specification, executable."""
+"""The specification, executable: what the engine computes, bit for bit, in numpy alone."""
+
+from ane_golden.activation import Table
+from ane_golden.atomic import atomic_path, write_atomically
+from ane_golden.errors import (
+    AneError,
+    InputError,
+    LimitError,
+    MismatchError,
+    ProgramError,
+    TaskFault,
+    ToolError,
+)
+from ane_golden.files import load_program, parse_program, save_program
+from ane_golden.image import Image, place, run_program
+from ane_golden.inputs import InputWarning, load_array
+from ane_golden.machine import Machine, TaskRun
+from ane_golden.memory import Memory, Submission
+from ane_golden.program import Port, Program
+from ane_golden.regmap.modes import Fault, Format
+from ane_golden.task import Task
+from ane_golden.tensor import Tensor
+
+__all__ = [
+    "AneError",
+    "Fault",
+    "Format",
+    "Image",
+    "InputError",
+    "InputWarning",
+    "LimitError",
+    "Machine",
+    "Memory",
+    "MismatchError",
+    "Port",
+    "Program",
+    "ProgramError",
+    "Submission",
+    "Table",
+    "Task",
+    "TaskFault",
+    "TaskRun",
+    "Tensor",
+    "ToolError",
+    "atomic_path",
+    "load_array",
+    "load_program",
+    "parse_program",
+    "place",
+    "run_program",
+    "save_program",
+    "write_atomically",
+]

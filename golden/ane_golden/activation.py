@@ -1,0 +1,151 @@
+"""The activation unit's table: its 64 halfwords, and what it computes from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_golden.errors import InputError, TaskFault
+from ane_golden.fp16 import Bits, Values, extended, operand, round_fp16
+from ane_golden.regmap.modes import (
+    TABLE_BYTES,
+    TABLE_KS,
+    TABLE_SEGMENTS,
+    Fault,
+    Symmetry,
+    TableShape,
+    TableWord,
+)
+
+SHAPE_BITS = 5
+LINEAR_SHAPES = (TableShape.POSITIVE, TableShape.CENTRED, TableShape.NEGATIVE)
+_EVERY_INPUT = 1 << 16
+
+
+@dataclass(frozen=True)
+class Table:
+    """An activation table as it is stored. Calling it maps FP16 bits to FP16 bits."""
+
+    data: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.data) != TABLE_BYTES:
+            raise InputError(f"an activation table has {TABLE_BYTES} bytes, not {len(self.data)}")
+        shape, symmetry = self._mode
+        if shape not in tuple(TableShape):
+            raise TaskFault(Fault.UNIMPLEMENTED_MODE, f"table shape = {shape}")
+        if symmetry not in tuple(Symmetry):
+            raise TaskFault(Fault.UNIMPLEMENTED_MODE, f"table symmetry = {symmetry}")
+        if self.k not in TABLE_KS[self.shape]:
+            raise TaskFault(Fault.UNIMPLEMENTED_MODE, f"table k = {self.k} with shape {shape}")
+
+    @property
+    def words(self) -> Bits:
+        return np.frombuffer(self.data, "<u2")
+
+    @property
+    def _mode(self) -> tuple[int, int]:
+        symmetry, shape = divmod(int(self.words[TableWord.MODE]) & 0xFF, 1 << SHAPE_BITS)
+        return shape, symmetry
+
+    @property
+    def shape(self) -> TableShape:
+        return TableShape(self._mode[0])
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return Symmetry(self._mode[1])
+
+    @property
+    def k(self) -> int:
+        return int(self.words[TableWord.K])
+
+    @property
+    def samples(self) -> Bits:
+        return self.words[TableWord.SAMPLES :][: TABLE_SEGMENTS + 1]
+
+    def __call__(self, bits: ArrayLike) -> Bits:
+        bits = np.asarray(bits)
+        if bits.size > _EVERY_INPUT:
+            return np.asarray(self._every_output[bits])
+        return self._evaluate(bits)
+
+    def locate(self, bits: int) -> tuple[str, int | None, float | None]:
+        """Which part of the table answers one input: its name, and the segment and fraction."""
+        signed = extended(bits)
+        x = self._folded(signed)
+        low, high = extended(self.words[: TableWord.LOW_OUTPUT])
+        if self.symmetry == Symmetry.ZERO_IF_NEGATIVE and signed < 0:
+            return "negative", None, None
+        if x <= low or (x < high and self._outside_domain(x)):
+            return "low clamp", None, None
+        if x >= high:
+            return "high clamp", None, None
+        position = float(self._position(x)[0])
+        if not 0 <= position < TABLE_SEGMENTS:
+            return "left line" if position < 0 else "right line", None, None
+        return "samples", int(position), position % 1
+
+    @cached_property
+    def _every_output(self) -> Bits:
+        return self._evaluate(np.arange(_EVERY_INPUT, dtype=np.uint16))
+
+    def _folded(self, x: Values) -> Values:
+        return np.abs(x) if self.symmetry in (Symmetry.EVEN, Symmetry.ODD) else x
+
+    def _outside_domain(self, x: Values) -> np.typing.NDArray[np.bool_]:
+        positive_only = self.shape not in (*LINEAR_SHAPES, TableShape.EXP2)
+        return (x <= 0) & positive_only
+
+    def _evaluate(self, bits: Bits) -> Bits:
+        signed = extended(bits)
+        x = self._folded(signed)
+        low, high, low_output, high_output = extended(self.words[: TableWord.SAMPLES])
+        value = self._unclamped(np.where(np.isinf(x), 1.0, x))  # a clamp catches every infinity
+        value = np.where(self._outside_domain(x), low_output, value)
+        value = np.where(x <= low, low_output, np.where(x >= high, high_output, value))
+        if self.symmetry == Symmetry.ODD:
+            value = np.where(signed < 0, -value, value)
+        elif self.symmetry == Symmetry.ZERO_IF_NEGATIVE:
+            value = np.where(signed < 0, 0.0, value)
+        return round_fp16(value)
+
+    def _position(self, x: Values) -> tuple[Values, Values]:
+        """Where `x` falls among the samples, and the power of two that scales the answer."""
+        if self.shape in LINEAR_SHAPES:
+            return x * 2.0**self.k + TABLE_SEGMENTS // 2 * self.shape, np.zeros_like(x)
+        if self.shape == TableShape.EXP2:
+            whole = np.floor(x)
+            return (x - whole) * TABLE_SEGMENTS, np.clip(whole, -200, 200)
+        mantissa, power = np.frexp(x)
+        if self.shape == TableShape.RECIPROCAL:
+            return (mantissa - 0.5) * 2.0**self.k, -1.0 * power
+        half, odd = np.divmod(power, 2)
+        sign = 1.0 if self.shape == TableShape.SQRT else -1.0
+        return mantissa * (1 + odd) * 2.0**self.k, sign * half
+
+    def _unclamped(self, x: Values) -> Values:
+        position, power = self._position(x)
+        inside = np.clip(position, 0, TABLE_SEGMENTS)
+        segment = np.minimum(inside.astype(np.intp), TABLE_SEGMENTS - 1)
+        samples = operand(self.samples)
+        # From the sample nearer to zero the fraction has 11 bits, so its product is exact.
+        anchor = segment + (x < 0)
+        rise = (inside - anchor) * (samples[segment + 1] - samples[segment])
+        value = _sum_toward_zero(samples[anchor], rise) * 2.0**power
+        for word, region in (
+            (TableWord.LEFT_SLOPE, position < 0),
+            (TableWord.RIGHT_SLOPE, position >= TABLE_SEGMENTS),
+        ):
+            slope, intercept = operand(self.words[word : word + 2])
+            value = np.where(region, _sum_toward_zero(slope * x, intercept), value)
+        return np.asarray(value)
+
+
+def _sum_toward_zero(a: Values, b: Values) -> Values:
+    """`a + b` truncated to float64, which ties-away rounding cannot tell from the exact sum."""
+    total = a + b
+    b_part = total - a
+    error = (a - (total - b_part)) + (b - b_part)  # Knuth's two-sum
+    return np.where(error * total < 0, np.nextafter(total, 0), total)

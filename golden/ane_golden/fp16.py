@@ -1,0 +1,72 @@
+"""FP16 as the engine reads and writes it, which is not quite as IEEE 754 does.
+
+Bit patterns are `uint16` arrays. Values are floats, which hold every operand exactly.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ane_golden.regmap.modes import FP16_INFINITY
+
+Array = NDArray[Any]
+Bits = NDArray[np.uint16]
+Values = NDArray[np.float64]
+
+SIGN = 0x8000
+MAGNITUDE = 0x7FFF
+MIN_EXPONENT = -14
+_FRACTION_BITS = 10
+_HIDDEN_BIT = 1 << _FRACTION_BITS
+_QUIET_BIT = _HIDDEN_BIT >> 1
+
+
+def _every_operand() -> Values:
+    bits = np.arange(1 << 16)
+    magnitude = bits & MAGNITUDE
+    magnitude[magnitude > FP16_INFINITY] |= _QUIET_BIT
+    field, fraction = np.divmod(magnitude, _HIDDEN_BIT)
+    significand = np.where(field > 0, fraction + _HIDDEN_BIT, fraction)
+    value = significand * 2.0 ** (np.maximum(field - 15, MIN_EXPONENT) - _FRACTION_BITS)
+    return np.asarray(np.where(bits & SIGN, -value, value) + 0.0)
+
+
+_OPERANDS = _every_operand()
+
+
+def operand(bits: ArrayLike) -> Values:
+    """The value that the engine reads: exponent field 31 is ordinary, so infinity is 65536."""
+    return np.asarray(_OPERANDS[np.asarray(bits)])
+
+
+def extended(bits: ArrayLike) -> Values:
+    """The value where infinity means infinity; a NaN counts as the infinity of its sign."""
+    value = operand(bits)
+    return np.where(np.abs(value) >= 65536, np.copysign(np.inf, value), value)
+
+
+def exponent(values: ArrayLike) -> NDArray[np.int8]:
+    """The `e` of operands written as m * 2^(e - 10). Subnormals and zero have -14."""
+    magnitude = np.maximum(np.abs(values), 2.0**MIN_EXPONENT)
+    return np.asarray(np.frexp(magnitude)[1] - 1, dtype=np.int8)
+
+
+def round_fp16(values: ArrayLike) -> Bits:
+    """Round to nearest with ties away from zero, overflow to infinity, and write zero as +0."""
+    values = np.asarray(values, dtype=np.float64)
+    magnitude = np.minimum(np.abs(values), 65536.0)
+    power = exponent(magnitude).astype(np.int32)
+    half_units = np.ldexp(magnitude, _FRACTION_BITS + 1 - power).astype(np.int32)
+    bits = ((power - MIN_EXPONENT) << _FRACTION_BITS) + ((half_units + 1) >> 1)
+    return np.asarray(bits + SIGN * ((values < 0) & (bits > 0)), dtype=np.uint16)
+
+
+def relu(bits: Bits) -> Bits:
+    return np.where(bits & SIGN, np.uint16(0), bits)
+
+
+def to_bits(values: ArrayLike) -> Bits:
+    """Convert on the host, by IEEE rules. FP16 arrays keep their bits."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(values).astype(np.float16).view(np.uint16)

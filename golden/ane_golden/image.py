@@ -1,0 +1,114 @@
+"""A program and its inputs laid out in memory, as a driver would lay them out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ane_golden.checks import ADDRESS_SPACE
+from ane_golden.errors import InputError
+from ane_golden.fp16 import Array
+from ane_golden.inputs import Inputs, bind_inputs
+from ane_golden.limits import M1_L2_BYTES
+from ane_golden.machine import Machine
+from ane_golden.memory import Memory, Submission
+from ane_golden.program import CONSTANT_BAR, DESCRIPTOR_BAR, Port, Program
+from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT
+from ane_golden.tensor import align
+
+GUARD_BYTE = 0xA5
+"""Fills gaps and outputs, so that a stray write of zero shows."""
+_FIRST_DESCRIPTOR = -1
+_PAGE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Memory that is ready to run. `regions` gives each buffer's addresses, by name."""
+
+    program: Program
+    memory: Memory
+    submission: Submission
+    regions: Mapping[str, range]
+
+    def outputs(self, memory: Memory | None = None) -> dict[str, Array]:
+        """Read the outputs from this image's memory, or from a copy that something else ran on."""
+        return {
+            port.name: self._view(port, memory or self.memory).copy().reshape(port.shape)
+            for port in self.program.outputs
+        }
+
+    def describe(self, address: int) -> str:
+        """Name the buffer that holds an address."""
+        for name, region in self.regions.items():
+            if address in region:
+                return f"{name} + {address - region.start:#x}"
+        return f"the gap at {address:#x}"
+
+    def _view(self, port: Port, memory: Memory) -> Array:
+        assert port.tensor.bar is not None
+        return port.tensor.view(memory.data, self.submission.bars[port.tensor.bar] - memory.base)
+
+
+def place(
+    program: Program, inputs: Inputs, *, base: int = 0, guard: int = 256, seed: int | None = None
+) -> Image:
+    """Put every buffer in a new memory at `base`, with `guard` bytes or more around each.
+
+    A `seed` shuffles the buffers and varies the gaps. The first descriptor gets a buffer of its
+    own, as the Linux driver gives it. BARs that the program does not have point outside memory.
+    """
+    arrays = bind_inputs(program, inputs)
+    if base < 0 or base % DMA_ALIGNMENT or guard < 0:
+        raise InputError(f"base must be a multiple of {DMA_ALIGNMENT}, and guard at least 0")
+    contents = {
+        _FIRST_DESCRIPTOR: program.descriptors[: program.first_bytes],
+        DESCRIPTOR_BAR: program.descriptors,
+        CONSTANT_BAR: program.constants,
+        **program.preloaded,
+    }
+    sizes = {bar: len(content) for bar, content in contents.items()} | dict(program.buffers)
+    order, extra = list(sizes), [0] * len(sizes)
+    if seed is not None:
+        random = np.random.default_rng(seed)
+        order = random.permutation(order).tolist()
+        extra = random.integers(0, _PAGE, len(order)).tolist()
+    starts, end = {}, base
+    for bar, gap in zip(order, extra, strict=True):
+        starts[bar] = align(end + guard + gap, DMA_ALIGNMENT)
+        end = starts[bar] + sizes[bar]
+    end = align(end + guard, DMA_ALIGNMENT)
+    if end > ADDRESS_SPACE:
+        raise InputError(f"{end - base} bytes at {base:#x} pass 2^32; choose a lower base")
+
+    memory = Memory(np.full(end - base, GUARD_BYTE, np.uint8), base)
+    for bar in program.buffers.keys() - {port.tensor.bar for port in program.outputs}:
+        memory.window(starts[bar], sizes[bar])[:] = 0
+    for bar, content in contents.items():
+        memory.write(starts[bar], content)
+    nowhere = (base + ADDRESS_SPACE * 3 // 4) % ADDRESS_SPACE
+    bars = tuple(starts.get(bar, nowhere) for bar in range(BAR_COUNT))
+    first = starts[_FIRST_DESCRIPTOR]
+    submission = Submission(first, program.first_bytes // 4, program.task_count, bars)
+
+    names = {_FIRST_DESCRIPTOR: "first descriptor", DESCRIPTOR_BAR: "descriptors"}
+    names[CONSTANT_BAR] = "constants"
+    for kind, ports in (("input", program.inputs), ("output", program.outputs)):
+        names |= {port.tensor.bar or 0: f"{kind} {port.name}" for port in ports}
+    regions = {
+        names.get(bar, f"BAR {bar}"): range(start, start + sizes[bar])
+        for bar, start in starts.items()
+    }
+    image = Image(program, memory, submission, regions)
+    for port in program.inputs:
+        image._view(port, memory)[...] = arrays[port.name]
+    return image
+
+
+def run_program(
+    program: Program, inputs: Inputs, *, l2_bytes: int = M1_L2_BYTES
+) -> dict[str, Array]:
+    """Run on a fresh golden machine, and return the outputs by name."""
+    image = place(program, inputs)
+    Machine(l2_bytes).run(image.memory, image.submission)
+    return image.outputs()

@@ -1,0 +1,155 @@
+"""Task types 2 to 6: element-wise operations and reductions on the planar engine."""
+
+from collections.abc import Callable
+from math import ldexp, sqrt
+
+import numpy as np
+
+from ane_golden.fp16 import MAGNITUDE, Array, Bits, Values, operand, relu, round_fp16
+from ane_golden.regmap.modes import (
+    FINAL_INTEGER_BITS,
+    SUM_FRACTION_BITS,
+    SUM_PRECISION,
+    TERM_INTEGER_BITS,
+    TERM_PRECISION,
+    FinalFunction,
+    PlanarOp,
+    Reduction,
+    SecondOperand,
+    TaskType,
+)
+from ane_golden.task import Task
+
+_OPERATIONS: dict[int, np.ufunc] = {
+    PlanarOp.ADD: np.add,
+    PlanarOp.MULTIPLY: np.multiply,
+    PlanarOp.MAXIMUM: np.maximum,
+    PlanarOp.MINIMUM: np.minimum,
+    PlanarOp.SQUARED_SUM: np.add,
+}
+_TILE_ELEMENTS = 1 << 15
+_TERM_LIMIT = 2.0 ** (TERM_INTEGER_BITS + SUM_FRACTION_BITS)
+_LIMB = 2.0**30
+"""A term has 88 bits. Cut in three, it can be summed in int64."""
+
+
+def run_planar(task: Task, source1: Array, source2: Array | None) -> Bits:
+    """The FP16 results, for sources given as operand values that broadcast to their shapes."""
+    shape = task.out_shape
+    gain = None
+    if task.task_type == TaskType.OFFSET_GAIN and source2 is not None:
+        source2, gain = source2[:, :, :1], np.broadcast_to(source2[:, :, 1:], shape)
+    if source2 is None or task.second_operand == SecondOperand.ZERO:
+        source2 = np.zeros(())
+    elif task.second_operand == SecondOperand.NEGATED_SOURCE:
+        source2 = -source2
+    a = np.broadcast_to(-source1 if task.negate_source1 else source1, shape)
+    b = np.broadcast_to(source2, shape)
+
+    results = np.empty(task.result.shape, np.uint16)
+    channels = max(1, _TILE_ELEMENTS // (shape[2] * shape[3]))
+    groups = max(1, channels // shape[1])
+    for group in range(0, shape[0], groups):
+        for channel in range(0, shape[1], channels):
+            tile = np.s_[group : group + groups, channel : channel + channels]
+            if task.reduces:
+                results[tile] = _reduce(task, a[tile], b[tile])
+            else:
+                gains = None if gain is None else gain[tile]
+                results[tile] = _elementwise(task, a[tile], b[tile], gains)
+    return results
+
+
+def _combine(task: Task, a: Array, b: Array, rounded: Callable[[Values], Values]) -> Values:
+    value = rounded(_OPERATIONS[task.planar_op](a, b, dtype=np.float64))
+    return rounded(value * value) if task.planar_op == PlanarOp.SQUARED_SUM else value
+
+
+def _through_fp16(values: Values) -> Values:
+    return operand(round_fp16(values))
+
+
+def _elementwise(task: Task, a: Array, b: Array, gain: Array | None) -> Bits:
+    value = _combine(task, a, b, _through_fp16)
+    if gain is not None:
+        value = _through_fp16(value * gain)
+    value = _through_fp16(value * operand(task.planar_scale))
+    bits = round_fp16(value + operand(task.planar_bias))
+    if task.planar_abs:
+        bits &= MAGNITUDE
+    return relu(bits) if task.planar_relu else bits
+
+
+def _to_term_precision(values: Values) -> Values:
+    mantissa, power = np.frexp(values)
+    half_units = np.trunc(mantissa * 2.0 ** (TERM_PRECISION + 1))
+    whole = np.trunc((half_units + np.sign(half_units)) / 2)
+    return np.asarray(np.ldexp(whole, power - TERM_PRECISION))
+
+
+def _fixed(bits: int) -> int:
+    """An FP16 operand in the sum's units."""
+    return int(ldexp(float(operand(bits)), SUM_FRACTION_BITS))
+
+
+def _reduce(task: Task, a: Array, b: Array) -> Bits:
+    value = _combine(task, a, b, _to_term_precision)
+    value = _to_term_precision(value * operand(task.planar_scale))
+    units = np.trunc(value * 2.0**SUM_FRACTION_BITS).reshape(value.shape[0] * value.shape[1], -1)
+    units = np.clip(units, -_TERM_LIMIT, _TERM_LIMIT)
+    bias = _fixed(task.planar_bias)
+
+    if task.reduction == Reduction.MAXIMUM:
+        # The bias, abs and ReLU leave the maximum at one of the two extremes.
+        extremes = (units.min(axis=1, keepdims=True), units.max(axis=1, keepdims=True))
+        totals = np.maximum(*(_exact_sums(task, extreme, bias) for extreme in extremes))
+    else:
+        totals = _exact_sums(task, units, bias)
+    epsilon, scale = _fixed(task.epsilon), _fp32_operand(task.final_scale)
+    function = task.final_function
+    finals = [_finish(total, scale, epsilon, function) for total in totals]
+    return round_fp16(finals).reshape(*value.shape[:2], 1, 1)
+
+
+def _exact_sums(task: Task, units: Values, bias: int) -> Array:
+    """Each row's sum of `relu(abs(term + bias))`, as Python integers."""
+    if_negative = -1 if task.planar_abs else 0 if task.planar_relu else 1
+    signs = np.where(units < -float(bias), if_negative, 1)
+    rest = units * signs
+
+    def row_sums(values: Array) -> Array:
+        return np.asarray(values.astype(np.int64).sum(axis=1), dtype=object)
+
+    # A clamped term is one unit short of the limit, which a float cannot hold.
+    totals = row_sums(signs) * bias - row_sums(np.trunc(rest / _TERM_LIMIT))
+    for weight in (_LIMB**2, _LIMB, 1.0):
+        limb = np.trunc(rest / weight)
+        rest = rest - limb * weight
+        totals += row_sums(limb) * int(weight)
+    return np.asarray(totals)
+
+
+def _fp32_operand(bits: int) -> float:
+    field, fraction = divmod(bits & 0x7FFF_FFFF, 1 << 23)
+    magnitude = ldexp(fraction + (1 << 23 if field else 0), max(field, 1) - 150)
+    return -magnitude if bits >> 31 else magnitude
+
+
+def _to_sum_precision(value: int) -> float:
+    spare = max(0, value.bit_length() - SUM_PRECISION)
+    magnitude = float(abs(value) >> spare << spare)
+    return -magnitude if value < 0 else magnitude
+
+
+def _finish(total: int, scale: float, epsilon: int, function: int) -> float:
+    limit = (1 << FINAL_INTEGER_BITS + SUM_FRACTION_BITS) - 1
+    scaled = max(-limit, min(limit, int(_to_sum_precision(total) * scale)))
+    value = ldexp(_to_sum_precision(scaled + epsilon), -SUM_FRACTION_BITS)
+    if function == FinalFunction.NONE:
+        return value
+    if value == 0:
+        return np.inf
+    # With 24 bits in `value`, float64 is too close to the exact answer to cross an FP16 tie.
+    if function == FinalFunction.RECIPROCAL:
+        return 1 / value
+    return 1 / sqrt(value) if value > 0 else 0.0

@@ -1,0 +1,121 @@
+"""A program: descriptors, constants, and the buffers and ports that they refer to."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from ane_golden.checks import check_modes, check_size
+from ane_golden.errors import ProgramError, TaskFault
+from ane_golden.limits import MAX_ELEMENTS, MAX_IMAGE_BYTES, MAX_TASKS, check_limit
+from ane_golden.regmap.modes import BAR_COUNT
+from ane_golden.task import Task
+from ane_golden.tensor import Tensor
+
+DESCRIPTOR_BAR = 0
+CONSTANT_BAR = 1
+SCRATCH_BAR = 3
+FIRST_PORT_BAR = 4
+
+
+@dataclass(frozen=True)
+class Port:
+    """A named input or output. Users' arrays have `shape`: a reshape of the tensor's NCHW."""
+
+    name: str
+    tensor: Tensor
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything needed to run, except the inputs' values and a place in memory.
+
+    `descriptors` lie at BAR 0, the first of them, of `first_bytes`, at offset 0. `constants` lie
+    at BAR 1. `buffers` gives the size of every other BAR, and `preloaded` the first bytes of any
+    that hold constants too. `metadata` is any JSON, and is saved with the program.
+    """
+
+    descriptors: bytes = field(repr=False)
+    first_bytes: int
+    task_count: int
+    constants: bytes = field(repr=False)
+    buffers: Mapping[int, int]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    preloaded: Mapping[int, bytes] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        check_limit("tasks in the program", self.task_count, MAX_TASKS)
+        total = len(self.descriptors) + len(self.constants) + sum(self.buffers.values())
+        check_limit("bytes in the program's buffers", total, MAX_IMAGE_BYTES)
+        if self.task_count and (self.first_bytes % 4 or not 0 < self.first_bytes <= 4 << 16):
+            raise ProgramError(f"the first descriptor cannot have {self.first_bytes} bytes")
+        for bar, size in self.buffers.items():
+            if not CONSTANT_BAR < bar < BAR_COUNT or size < 0:
+                raise ProgramError(f"BAR {bar} cannot be a buffer of {size} bytes")
+        for bar, content in self.preloaded.items():
+            if len(content) > self.buffers.get(bar, -1):
+                raise ProgramError(f"the constants of BAR {bar} do not fit in its buffer")
+        for ports in (self.inputs, self.outputs):
+            if len({port.name for port in ports}) < len(ports):
+                raise ProgramError("two inputs, or two outputs, have the same name")
+            for port in ports:
+                self._check_port(port)
+
+    def _check_port(self, port: Port) -> None:
+        tensor = port.tensor
+        if min(*tensor.shape, *port.shape) < 1 or prod(port.shape) != tensor.size:
+            raise ProgramError(f"port {port.name!r} has the impossible shape {port.shape}")
+        check_limit(f"elements in port {port.name!r}", tensor.size, MAX_ELEMENTS)
+        size = 0 if tensor.bar is None else self.buffers.get(tensor.bar, 0)
+        needed = max(tensor.end, tensor.size * tensor.dtype.itemsize)
+        in_range = all(0 <= value < 1 << 32 for value in (tensor.offset, *tensor.strides))
+        if needed > size or not in_range:
+            raise ProgramError(f"port {port.name!r} does not fit in its buffer of {size} bytes")
+
+    def chain(self) -> Iterator[tuple[int, int, Task]]:
+        """Each descriptor's offset, size and task, starting from the registers after reset."""
+        offset, size, task = 0, self.first_bytes, None
+        seen = set()
+        for index in range(self.task_count):
+            if offset in seen:
+                raise ProgramError(
+                    f"the descriptor chain loops: task {index} is at {offset:#x} again"
+                )
+            if offset + size > len(self.descriptors):
+                raise ProgramError(
+                    f"task {index}'s descriptor ends at byte {offset + size}, "
+                    f"past the {len(self.descriptors)} bytes of descriptors"
+                )
+            seen.add(offset)
+            try:
+                task = Task.decode(self.descriptors[offset : offset + size], task)
+            except TaskFault as fault:
+                raise fault.at(index) from None
+            yield offset, size, task
+            offset, size = task.next_offset, 4 * (task.next_words + 1)
+
+    def tasks(self) -> list[Task]:
+        return [task for _, _, task in self.chain()]
+
+    def check_structure(self) -> None:
+        """Refuse a chain that loops or leaves the file, and tasks past the size limits.
+
+        Faults are left for a run to report, so that a faulting program can be saved and replayed.
+        """
+        with suppress(TaskFault):
+            for index, (_, _, task) in enumerate(self.chain()):
+                check_size(task, index)
+
+    @property
+    def l2_bytes(self) -> int:
+        """The L2 that the program needs, up to any task with a faulty mode."""
+        needed = 0
+        with suppress(TaskFault):
+            for _, _, task in self.chain():
+                check_modes(task)
+                needed = max(needed, task.l2_bytes)
+        return needed
