@@ -2,6 +2,7 @@
 
 from ane_golden.activation import Table
 from ane_golden.atomic import atomic_path, write_atomically
+from ane_golden.builder import Builder, StoredKernel
 from ane_golden.errors import (
     AneError,
     InputError,
@@ -14,6 +15,7 @@ from ane_golden.errors import (
 from ane_golden.files import load_program, parse_program, save_program
 from ane_golden.image import Image, place, run_program
 from ane_golden.inputs import InputWarning, load_array
+from ane_golden.layers import convolution
 from ane_golden.machine import Machine, TaskRun
 from ane_golden.memory import Memory, Submission
 from ane_golden.program import Port, Program
@@ -23,6 +25,7 @@ from ane_golden.tensor import Tensor
 
 __all__ = [
     "AneError",
+    "Builder",
     "Fault",
     "Format",
     "Image",
@@ -35,6 +38,7 @@ __all__ = [
     "Port",
     "Program",
     "ProgramError",
+    "StoredKernel",
     "Submission",
     "Table",
     "Task",
@@ -43,6 +47,7 @@ __all__ = [
     "Tensor",
     "ToolError",
     "atomic_path",
+    "convolution",
     "load_array",
     "load_program",
     "parse_program",

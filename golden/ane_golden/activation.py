@@ -1,6 +1,6 @@
 """The activation unit's table: its 64 halfwords, and what it computes from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,9 +25,14 @@ _EVERY_INPUT = 1 << 16
 
 @dataclass(frozen=True)
 class Table:
-    """An activation table as it is stored. Calling it maps FP16 bits to FP16 bits."""
+    """An activation table as it is stored. Calling it maps FP16 bits to FP16 bits.
 
-    data: bytes
+    `input_scale` is not stored: it is the factor that a builder puts in PostScale, ahead of the
+    table, as exp does with log2(e).
+    """
+
+    data: bytes = field(repr=False)
+    input_scale: float = 1.0
 
     def __post_init__(self) -> None:
         if len(self.data) != TABLE_BYTES:

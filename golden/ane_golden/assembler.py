@@ -1,0 +1,212 @@
+"""The builder's lower half: it hands out memory, and links finished tasks into a program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_golden.checks import check_size, check_task
+from ane_golden.errors import InputError, TaskFault
+from ane_golden.fp16 import Array
+from ane_golden.program import CONSTANT_BAR, FIRST_PORT_BAR, SCRATCH_BAR, Port, Program
+from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT, Format
+from ane_golden.task import Task
+from ane_golden.tensor import DTYPES, Shape, Strides, Tensor, align
+
+_DESCRIPTOR_ALIGNMENT = 256
+_BAR_FIELDS = ("source1_bar", "source2_bar", "result_bar", "kernel_bar")
+
+
+class Storage(TypedDict, total=False):
+    """How a new tensor is stored. By default it is FP16, with the smallest strides."""
+
+    format: Format
+    transposed: bool
+    zero_point: int
+    strides: Strides
+
+
+def stored_as(values: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
+    """Convert numbers, refusing any that the type cannot hold."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} must be numbers, not {array.dtype}")
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(dtype)
+    lost = np.isinf(converted) & np.isfinite(array) if dtype.kind == "f" else converted != array
+    if lost.any():
+        raise InputError(f"{what}: {array[lost].flat[0]} does not fit in {dtype}; rescale it")
+    return converted
+
+
+def as_nchw(shape: Sequence[int]) -> Shape:
+    if len(shape) > 4 or min(shape, default=1) < 1:
+        raise InputError(f"a tensor has up to four axes, none of them empty, not {tuple(shape)}")
+    n, c, h, w = (1,) * (4 - len(shape)) + tuple(map(int, shape))
+    return n, c, h, w
+
+
+def link(tasks: Sequence[Task]) -> tuple[bytes, int]:
+    """Chain tasks as Apple's compiler does. Returns the bytes, and the first descriptor's size."""
+    sizes = [len(task.encode()) for task in tasks]
+    chain = bytearray()
+    for index, task in enumerate(tasks):
+        chain += bytes(-len(chain) % _DESCRIPTOR_ALIGNMENT)
+        last = index == len(tasks) - 1
+        chain += task.replace(
+            task_id=index,
+            end_of_network=last,
+            next_words=0 if last else sizes[index + 1] // 4 - 1,
+            next_offset=0 if last else align(len(chain) + sizes[index], _DESCRIPTOR_ALIGNMENT),
+        ).encode()
+    return bytes(chain), sizes[0]
+
+
+class Assembler:
+    """Tensors in ports, scratch, constants and L2, and the tasks that use them, in order.
+
+    A task may also use any `Tensor` made by hand: scratch grows to hold whatever tasks touch.
+    Ports have provisional BARs until `program` puts the outputs first.
+    """
+
+    def __init__(self) -> None:
+        self.tasks: list[Task] = []
+        self._inputs: list[Port] = []
+        self._outputs: list[Port] = []
+        self._constants = bytearray()
+        self._constant_offsets: dict[bytes, int] = {}
+        self._ends: dict[int | None, int] = {}
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int],
+        *,
+        user_shape: Sequence[int] | None = None,
+        **storage: Unpack[Storage],
+    ) -> Tensor:
+        """A new input. Users' arrays have `user_shape`, any reshape of `shape`."""
+        return self._port(self._inputs, name, shape, user_shape, storage)
+
+    def output(
+        self,
+        name: str,
+        shape: Sequence[int],
+        *,
+        user_shape: Sequence[int] | None = None,
+        **storage: Unpack[Storage],
+    ) -> Tensor:
+        return self._port(self._outputs, name, shape, user_shape, storage)
+
+    def scratch(self, shape: Sequence[int], **storage: Unpack[Storage]) -> Tensor:
+        """A tensor in scratch DRAM, after everything used there so far."""
+        return self._allocate(SCRATCH_BAR, shape, storage)
+
+    def l2(self, shape: Sequence[int], **storage: Unpack[Storage]) -> Tensor:
+        """A tensor in L2, after everything used there so far."""
+        return self._allocate(None, shape, storage)
+
+    def constant(self, values: ArrayLike, **storage: Unpack[Storage]) -> Tensor:
+        """A tensor among the constants."""
+        array = stored_as(values, DTYPES[storage.get("format", Format.FP16)], "a constant")
+        tensor = _new_tensor(CONSTANT_BAR, array.shape, storage)
+        data = np.zeros(tensor.span, np.uint8)
+        tensor.view(data)[...] = array
+        return replace(tensor, offset=self.constant_bytes(data.tobytes()))
+
+    def constant_bytes(self, data: bytes) -> int:
+        """Add bytes to the constants, once however often they are given; return their offset."""
+        if data not in self._constant_offsets:
+            self._constant_offsets[data] = len(self._constants)
+            self._constants += data + bytes(-len(data) % DMA_ALIGNMENT)
+        return self._constant_offsets[data]
+
+    def add(self, task: Task) -> Task:
+        """Append a task, refusing one that the engine would."""
+        try:
+            check_task(task)
+        except TaskFault as fault:
+            raise fault.at(len(self.tasks)) from None
+        check_size(task, len(self.tasks))
+        for tensor in task.tensors().values():
+            self._reserve(tensor.bar, tensor.end)
+        if task.reads_coefficients:
+            blocks = zip(task.per_core("coeff_base"), task.per_core("coeff_size"), strict=True)
+            self._reserve(task.kernel_bar, max(base + size for base, size in blocks))
+        self.tasks.append(task)
+        return task
+
+    def program(self, metadata: Mapping[str, Any] | None = None) -> Program:
+        if not self.tasks:
+            raise InputError("a program needs at least one task")
+        ports = [*self._outputs, *self._inputs]
+        bars = {port.tensor.bar: bar for bar, port in enumerate(ports, FIRST_PORT_BAR)}
+        tasks = [
+            task.replace(**{n: bars.get(getattr(task, n), getattr(task, n)) for n in _BAR_FIELDS})
+            for task in self.tasks
+        ]
+        inputs, outputs = (
+            tuple(replace(p, tensor=replace(p.tensor, bar=bars[p.tensor.bar])) for p in group)
+            for group in (self._inputs, self._outputs)
+        )
+        buffers = {
+            bars.get(bar, bar): align(end, DMA_ALIGNMENT)
+            for bar, end in self._ends.items()
+            if bar is not None and bar > CONSTANT_BAR
+        }
+        descriptors, first_bytes = link(tasks)
+        constants = bytes(self._constants)
+        return Program(
+            descriptors,
+            first_bytes,
+            len(tasks),
+            constants,
+            buffers,
+            inputs,
+            outputs,
+            metadata or {},
+        )
+
+    def _port(
+        self,
+        ports: list[Port],
+        name: str,
+        shape: Sequence[int],
+        user_shape: Sequence[int] | None,
+        storage: Storage,
+    ) -> Tensor:
+        bar = FIRST_PORT_BAR + len(self._inputs) + len(self._outputs)
+        if bar == BAR_COUNT:
+            raise InputError(
+                f"a program has at most {BAR_COUNT - FIRST_PORT_BAR} inputs and outputs"
+            )
+        tensor = self._allocate(bar, shape, storage)
+        ports.append(
+            Port(name, tensor, tuple(map(int, shape if user_shape is None else user_shape)))
+        )
+        return tensor
+
+    def _allocate(self, bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
+        tensor = _new_tensor(bar, shape, storage)
+        tensor = replace(tensor, offset=align(self._ends.get(bar, 0), tensor.alignment))
+        self._reserve(bar, tensor.end)
+        return tensor
+
+    def _reserve(self, bar: int | None, end: int) -> None:
+        self._ends[bar] = max(self._ends.get(bar, 0), end)
+
+
+def _new_tensor(bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
+    tensor = Tensor.packed(
+        bar,
+        0,
+        as_nchw(shape),
+        storage.get("format", Format.FP16),
+        transposed=storage.get("transposed", False),
+        zero_point=storage.get("zero_point", 0),
+    )
+    return replace(tensor, strides=storage.get("strides", tensor.strides))

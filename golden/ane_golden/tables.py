@@ -1,0 +1,233 @@
+"""Builders of activation tables: the usual functions, and any Python function."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_golden.activation import LINEAR_SHAPES, SHAPE_BITS, Table
+from ane_golden.errors import InputError
+from ane_golden.fp16 import Values, to_bits
+from ane_golden.regmap.modes import (
+    LINES_ONLY_K,
+    TABLE_BYTES,
+    TABLE_SEGMENTS,
+    Symmetry,
+    TableShape,
+    TableWord,
+)
+
+Function = Callable[[float], float]
+Pair = tuple[float, float]
+
+_STEPS = np.arange(TABLE_SEGMENTS + 1.0)
+_FINEST_K, _COARSEST_K = 6, -12
+_INF = math.inf
+
+
+def pack_table(
+    samples: ArrayLike,
+    *,
+    shape: TableShape,
+    k: int,
+    symmetry: Symmetry = Symmetry.NONE,
+    clamps: Pair = (-_INF, _INF),
+    clamp_outputs: Pair = (-_INF, _INF),
+    left: Pair = (0, 0),
+    right: Pair = (0, 0),
+    input_scale: float = 1.0,
+) -> Table:
+    """A table from its parts. `left` and `right` are a slope and an intercept."""
+    sample_bits = to_bits(samples)
+    if sample_bits.shape != _STEPS.shape:
+        raise InputError(f"a table takes {len(_STEPS)} samples, not {sample_bits.shape}")
+    words = np.zeros(TABLE_BYTES // 2, "<u2")
+    words[: TableWord.SAMPLES] = to_bits([*clamps, *clamp_outputs])
+    words[TableWord.SAMPLES : TableWord.LEFT_SLOPE] = sample_bits
+    words[TableWord.LEFT_SLOPE : TableWord.K] = to_bits([*left, *right])
+    words[TableWord.K] = k
+    words[TableWord.MODE] = symmetry << SHAPE_BITS | shape
+    return Table(words.tobytes(), input_scale)
+
+
+def tabulate(
+    function: Function,
+    low: float = -8.0,
+    high: float = 8.0,
+    *,
+    symmetry: Symmetry = Symmetry.NONE,
+    fit: bool = True,
+) -> Table:
+    """Approximate a function of one float, with the finest samples that cover `low` to `high`.
+
+    Beyond the samples the table follows the function's asymptote if it has one, and continues the
+    last segment if not. `fit` moves the samples to halve the worst error, but keeps the one at 0.
+    """
+    if symmetry != Symmetry.NONE:
+        low, high = 0.0, max(-low, high)
+    shape, k = _grid_for(low, high)
+    spacing = 2.0**-k
+    grid = (_STEPS - TABLE_SEGMENTS // 2 * shape) * spacing
+    samples = _sample(function, grid)
+    unusable = ~(np.abs(samples) <= np.finfo(np.float16).max)
+    wanted = (grid > low - spacing) & (grid < high + spacing)
+    if (unusable & wanted).any():
+        at = grid[unusable & wanted][0]
+        raise InputError(f"the function has no finite FP16 value at {at:g}; choose another range")
+    samples[unusable] = np.interp(grid[unusable], grid[~unusable], samples[~unusable])
+
+    sag = (samples[:-1] + samples[1:]) / 2 - _sample(function, grid[:-1] + spacing / 2)
+    sag = np.where(np.isfinite(sag) & ~unusable[:-1] & ~unusable[1:], sag, 0)
+    slack = max(float(np.abs(sag).max()), 2.0**-10)
+    left = _tail(function, grid[[1, 0]], samples[[1, 0]], slack)
+    right = _tail(function, grid[-2:], samples[-2:], slack)
+    if fit:
+        samples -= np.where(grid == 0, 0, np.convolve(sag, [0.25, 0.25]))
+
+    input_scale = 2.0 ** min(k, 0)
+    ends = [
+        math.copysign(_INF, slope * side) if to_bits(abs(slope)) else intercept
+        for side, (slope, intercept) in ((-1, left), (1, right))
+    ]
+    return pack_table(
+        samples,
+        shape=shape,
+        k=max(k, 0),
+        symmetry=symmetry,
+        clamp_outputs=(ends[0], ends[1]),
+        left=(left[0] / input_scale, left[1]),
+        right=(right[0] / input_scale, right[1]),
+        input_scale=input_scale,
+    )
+
+
+def _grid_for(low: float, high: float) -> tuple[TableShape, int]:
+    """A negative k stands for k = 0 behind an input scale."""
+    for k in range(_FINEST_K, _COARSEST_K - 1, -1):
+        for shape in LINEAR_SHAPES:
+            first = -TABLE_SEGMENTS // 2 * shape
+            if first <= low * 2.0**k < high * 2.0**k <= first + TABLE_SEGMENTS:
+                return shape, k
+    raise InputError(f"a table cannot cover {low} to {high}; give a rising range within FP16")
+
+
+def _sample(function: Function, points: Values) -> Values:
+    """NaN wherever the function is undefined."""
+    values = np.full(len(points), np.nan)
+    for index, point in enumerate(points):
+        try:
+            with np.errstate(all="ignore"):
+                value = function(float(point))
+            values[index] = np.nan if isinstance(value, complex) else value
+        except (ArithmeticError, ValueError):
+            continue
+    return values
+
+
+def _tail(function: Function, x: Values, y: Values, slack: float) -> Pair:
+    """The line beyond the segment from `x[0]` to `x[1]`."""
+    far = x[1] + (x[1] - x[0]) * TABLE_SEGMENTS * np.array([0.0, 1.0, 4.0, 8.0])
+    values = _sample(function, far)
+    if np.isfinite(values).all():
+        slope = (values[3] - values[2]) / (far[3] - far[2])
+        intercept = values[2] - slope * far[2]
+        if np.abs(slope * far + intercept - values).max() <= 2 * slack:
+            return float(slope), float(intercept)
+    slope = (y[1] - y[0]) / (x[1] - x[0])
+    return float(slope), float(y[1] - slope * x[1])
+
+
+def _sigmoid(x: float) -> float:
+    return (1 + math.tanh(x / 2)) / 2
+
+
+def tanh() -> Table:
+    return tabulate(math.tanh, -4, 4, symmetry=Symmetry.ODD, fit=False)
+
+
+def sigmoid() -> Table:
+    return tabulate(_sigmoid, -8, 8, fit=False)
+
+
+def gelu() -> Table:
+    return tabulate(lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2, -4, 4)
+
+
+def silu() -> Table:
+    return tabulate(lambda x: x * _sigmoid(x), -8, 8)
+
+
+def exp2() -> Table:
+    return pack_table(
+        2 ** (_STEPS / TABLE_SEGMENTS),
+        shape=TableShape.EXP2,
+        k=5,
+        clamps=(-25, 16),
+        clamp_outputs=(0, _INF),
+    )
+
+
+def exp() -> Table:
+    """`exp2`, with log2(e) as its `input_scale`."""
+    return Table(exp2().data, math.log2(math.e))
+
+
+def _root(shape: TableShape, power: float, clamp_outputs: Pair) -> Table:
+    mantissas = _STEPS / 16
+    samples = np.where(mantissas >= 0.5, np.maximum(mantissas, 0.5) ** power, 0)
+    return pack_table(
+        samples,
+        shape=shape,
+        k=4,
+        symmetry=Symmetry.ZERO_IF_NEGATIVE,
+        clamps=(0, _INF),
+        clamp_outputs=clamp_outputs,
+    )
+
+
+def sqrt() -> Table:
+    return _root(TableShape.SQRT, 0.5, (0, _INF))
+
+
+def rsqrt() -> Table:
+    return _root(TableShape.RSQRT, -0.5, (_INF, 0))
+
+
+def reciprocal() -> Table:
+    return pack_table(
+        1 / (0.5 + _STEPS / 64),
+        shape=TableShape.RECIPROCAL,
+        k=6,
+        symmetry=Symmetry.ODD,
+        clamps=(0, _INF),
+        clamp_outputs=(_INF, 0),
+    )
+
+
+def _lines(left_slope: float, clamps: Pair, clamp_outputs: Pair) -> Table:
+    return pack_table(
+        np.zeros_like(_STEPS),
+        shape=TableShape.CENTRED,
+        k=LINES_ONLY_K,
+        clamps=clamps,
+        clamp_outputs=clamp_outputs,
+        left=(left_slope, 0),
+        right=(1, 0),
+    )
+
+
+def leaky_relu(slope: float = 0.01) -> Table:
+    return _lines(slope, (-_INF, _INF), (-slope * _INF if slope else 0, _INF))
+
+
+def clip(low: float = 0.0, high: float = 6.0) -> Table:
+    if not low <= high:
+        raise InputError(f"cannot clip to {low}..{high}: the lower bound must come first")
+    return _lines(1, (low, high), (low, high))
+
+
+NAMED: dict[str, Callable[[], Table]] = {
+    builder.__name__: builder
+    for builder in (tanh, sigmoid, gelu, silu, exp, exp2, sqrt, rsqrt, reciprocal, leaky_relu, clip)
+}
