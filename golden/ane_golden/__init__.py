@@ -3,6 +3,7 @@
 from ane_golden.activation import Table
 from ane_golden.atomic import atomic_path, write_atomically
 from ane_golden.builder import Builder, StoredKernel
+from ane_golden.disasm import describe_task, disassemble, disassemble_json
 from ane_golden.errors import (
     AneError,
     InputError,
@@ -48,6 +49,9 @@ __all__ = [
     "ToolError",
     "atomic_path",
     "convolution",
+    "describe_task",
+    "disassemble",
+    "disassemble_json",
     "load_array",
     "load_program",
     "parse_program",

@@ -40,9 +40,11 @@ def read_anec(data: bytes) -> Program:
             f"truncated, or not an .anec program: it has {len(data)} bytes, "
             f"and its header promises {size} after 4096 or 2048 of its own"
         )
+    if not tasks:
+        raise ProgramError("not an .anec or .hwx program, or one without tasks")
     body = memoryview(data)[len(data) - size :]
     # Cutting 2048 bytes off a file with the long header leaves its padding where descriptors go.
-    if not any(body[:first]) and (tasks or _extension_start(data) is None):
+    if not any(body[: min(first, max(HEADER_SIZES))]):
         raise ProgramError("truncated or damaged: the first descriptor is empty")
 
     parts = _read_extension(data)
@@ -66,11 +68,6 @@ def _plain_ports(data: bytes, prefix: str, first_bar: int, count: int) -> tuple[
         tensor = Tensor(bar, 0, (n, c, h, w), (c * plane, plane, row))
         ports.append(Port(f"{prefix}{index}", tensor, tensor.shape))
     return tuple(ports)
-
-
-def _extension_start(data: bytes) -> int | None:
-    magic, _, _, start = _LOCATOR.unpack_from(data, _LOCATOR_START)
-    return start if magic == _MAGIC else None
 
 
 def _read_extension(data: bytes) -> dict[str, Any] | None:

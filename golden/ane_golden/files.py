@@ -6,13 +6,14 @@ from pathlib import Path
 from ane_golden.anec import read_anec, write_anec
 from ane_golden.atomic import write_atomically
 from ane_golden.errors import InputError, LimitError, ProgramError
+from ane_golden.hwx import MAGIC, read_hwx
 from ane_golden.limits import MAX_FILE_BYTES, check_limit
 from ane_golden.program import Program
 
 
 def parse_program(data: bytes) -> Program:
     """Read the bytes of an .anec or .hwx file."""
-    return read_anec(data)
+    return read_hwx(data) if data.startswith(MAGIC) else read_anec(data)
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:

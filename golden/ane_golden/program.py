@@ -54,7 +54,8 @@ class Program:
         if self.task_count and (self.first_bytes % 4 or not 0 < self.first_bytes <= 4 << 16):
             raise ProgramError(f"the first descriptor cannot have {self.first_bytes} bytes")
         for bar, size in self.buffers.items():
-            if not CONSTANT_BAR < bar < BAR_COUNT or size < 0:
+            taken = bar == CONSTANT_BAR and self.constants
+            if taken or not DESCRIPTOR_BAR < bar < BAR_COUNT or size < 0:
                 raise ProgramError(f"BAR {bar} cannot be a buffer of {size} bytes")
         for bar, content in self.preloaded.items():
             if len(content) > self.buffers.get(bar, -1):
@@ -112,9 +113,9 @@ class Program:
 
     @property
     def l2_bytes(self) -> int:
-        """The L2 that the program needs, up to any task with a faulty mode."""
+        """The L2 that the program needs, up to the first task that cannot be decoded."""
         needed = 0
-        with suppress(TaskFault):
+        with suppress(TaskFault, ProgramError):
             for _, _, task in self.chain():
                 check_modes(task)
                 needed = max(needed, task.l2_bytes)

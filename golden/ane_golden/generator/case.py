@@ -1,0 +1,57 @@
+"""What the generator may use, and what it returns."""
+
+from dataclasses import dataclass, field
+from enum import Flag, auto
+
+from ane_golden.fp16 import Array
+from ane_golden.program import Program
+from ane_golden.regmap.modes import Fault
+
+
+class Feature(Flag):
+    """With no features, programs are dense stride-1 FP16 convolutions from DRAM to DRAM."""
+
+    NONE = 0
+
+    # Kinds of task. If none is given, CONVOLUTION is meant.
+    CONVOLUTION = auto()
+    SUM = auto()
+    MAXIMUM = auto()
+    COPY = auto()
+    ELEMENTWISE = auto()
+    OFFSET_GAIN = auto()
+    REDUCTION = auto()
+
+    TABLES = auto()
+    STRIDES = auto()
+    GROUPS = auto()
+    UNICAST = auto()
+    SPARSE = auto()
+    """Mask-only kernels too."""
+    INT8 = auto()
+    L2 = auto()
+    TRANSPOSES = auto()
+    BROADCASTS = auto()
+    VIEWS = auto()
+    """Loose strides, slices, constants as sources, work in place, and reuse of memory."""
+    SCRATCH_KERNELS = auto()
+    LARGE_KERNELS = auto()
+    WIDE_IMAGES = auto()
+    MANY_CHANNELS = auto()
+    LARGE_CHUNKS = auto()
+    """Chunks larger than `kmem_bytes`, whatever the other bounds say."""
+    HOSTILE_DATA = auto()
+    JUNK = auto()
+    """Random bits wherever the engine must ignore them, odd packets, and unusual BARs."""
+
+    ALL = (JUNK << 1) - 1  # type: ignore[operator]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A program with inputs. If `fault` is set, task `fault_task` must raise it."""
+
+    program: Program
+    inputs: dict[str, Array] = field(repr=False)
+    fault: Fault = Fault.NONE
+    fault_task: int | None = None

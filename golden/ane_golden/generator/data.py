@@ -1,0 +1,83 @@
+"""Random values aimed at the arithmetic's corners, yet tame enough to leave most sums finite."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ane_golden import tables
+from ane_golden.activation import SHAPE_BITS, Table
+from ane_golden.fp16 import SIGN, Array, to_bits
+from ane_golden.regmap.modes import TABLE_BYTES, TABLE_KS, Symmetry, TableShape, TableWord
+
+Random = np.random.Generator
+T = TypeVar("T")
+
+_EXTREMES = (0x7C00, 0x7C01, 0x7E00, 0x7FFF, 0x7BFF, 0x7800, 0x77FF)
+"""Infinity, NaNs, the largest number, and both sides of the accumulator's limit."""
+_HARMLESS = (0x0000, 0x0000, 0x0001, 0x0200, 0x03FF, 0x0400, 0x3C00, 0x3BFF, 0x3800)
+
+
+class Mood(Enum):
+    """What a task's data is aimed at."""
+
+    PLAIN = auto()
+    TINY = auto()
+    """Subnormals, and products around the drop threshold."""
+    TIES = auto()
+    HUGE = auto()
+    """Sums that wander in and out of the accumulator's range."""
+    WIDE = auto()
+
+
+def pick(random: Random, options: Sequence[T]) -> T:
+    return options[int(random.integers(len(options)))]
+
+
+def random_fp16(
+    random: Random, shape: Sequence[int], mood: Mood = Mood.WIDE, terms: int = 1, gain: float = 1
+) -> Array:
+    """FP16 operands for sums of `terms` products. Extreme values spoil about one sum in ten."""
+    values = random.normal(size=shape) * gain
+    if mood == Mood.PLAIN:
+        return to_bits(values).view(np.float16)
+    if mood == Mood.TINY:
+        values = np.sign(values) * 2 ** random.uniform(-17, -1, shape)
+    elif mood == Mood.TIES:
+        values = (
+            np.sign(values) * random.integers(1, 8, shape) * 2.0 ** random.integers(-11, 1, shape)
+        )
+    elif mood == Mood.HUGE:
+        values = values * 128
+    else:
+        values = values * 2 ** random.uniform(-16, 9, shape)
+    bits = to_bits(values)
+    for specials, rate in ((_HARMLESS, 0.08), (_EXTREMES, pick(random, (0, 0.05)) / terms)):
+        signed = random.choice(specials, shape) | SIGN * random.integers(2, size=shape)
+        bits = np.where(random.random(shape) < rate, signed, bits)
+    return bits.astype(np.uint16).view(np.float16)
+
+
+def random_integers(random: Random, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    limits = np.iinfo(dtype)
+    values = random.integers(limits.min, limits.max, shape, endpoint=True)
+    corners = random.choice([limits.min, limits.max, 0, 1], shape)
+    return np.where(random.random(shape) < 0.15, corners, values).astype(dtype)
+
+
+def random_table(random: Random) -> Table:
+    """A named function's table, or random words in any shape, symmetry and k."""
+    if random.random() < 0.35:
+        return Table(pick(random, list(tables.NAMED.values()))().data)
+    words = random_fp16(random, [TABLE_BYTES // 2], pick(random, (Mood.PLAIN, Mood.WIDE)))
+    if random.random() < 0.9:
+        words[TableWord.LOW_CLAMP] = pick(random, (-np.inf, -(2 ** random.uniform(0, 10))))
+        words[TableWord.HIGH_CLAMP] = pick(random, (np.inf, 2 ** random.uniform(0, 10)))
+    bits = words.view(np.uint16)
+    shape = pick(random, list(TableShape))
+    symmetry = pick(random, [Symmetry.NONE, *Symmetry])
+    bits[TableWord.K] = pick(random, TABLE_KS[shape])
+    bits[TableWord.MODE] = bits[TableWord.MODE] & 0xFF00 | symmetry << SHAPE_BITS | shape
+    bits[TableWord.MODE + 1 :] = 0
+    return Table(bits.astype("<u2").tobytes())
