@@ -1,0 +1,93 @@
+"""Named wires, and pipelines that carry a value forward to wherever it is next used."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.lib import data
+
+
+def _like(value: Any, name: str, *, reset_less: bool = False) -> Any:
+    shape = value.shape() if isinstance(value, data.View) else Value.cast(value).shape()
+    return Signal(shape, name=name, reset_less=reset_less)
+
+
+def wire(m: Module, name: str, value: Any, shape: Any = None) -> Any:
+    """`value` under a name, cut or cast to `shape` if one is given."""
+    signal = _like(value, name) if shape is None else Signal(shape, name=name)
+    m.d.comb += signal.eq(value)
+    return signal
+
+
+def record(m: Module, name: str, layout: data.Layout, **fields: Any) -> Any:
+    """A wire of `layout` with the given fields; the others are zero."""
+    signal = Signal(layout, name=name)
+    m.d.comb += [signal[field].eq(value) for field, value in fields.items()]
+    return signal
+
+
+def smaller(a: Any, b: Any) -> Value:
+    return Mux(a < b, a, b)
+
+
+def larger(a: Any, b: Any) -> Value:
+    return Mux(a > b, a, b)
+
+
+def clamp(value: Any, low: int, high: int) -> Value:
+    return Mux(value < low, low, Mux(value > high, high, value))
+
+
+class Pipeline:
+    """A feed-forward pipeline, written one stage after another.
+
+    `p.stage(total=a + b)` adds a rank of registers. From then on `p.total` is that value as of
+    the latest rank, delayed as far as needed. A rank loads only when its input is valid, so an
+    idle pipeline holds still. While `advance` is low, the whole pipeline does.
+
+    Reading a value can add registers, so do not read one inside an `If` or a `Switch`.
+    """
+
+    def __init__(self, m: Module, valid: Value, *, advance: Value | None = None, **inputs: Any):
+        self.m = m
+        self._advance = advance
+        self._valids = [valid]
+        self._values = {name: (0, value) for name, value in inputs.items()}
+
+    @property
+    def valid(self) -> Value:
+        return self._valids[-1]
+
+    @property
+    def latency(self) -> int:
+        return len(self._valids) - 1
+
+    def stage(self, **values: Any) -> None:
+        rank = self.latency
+        for name, value in values.items():
+            self._values[name] = (rank + 1, self._register(name, value, rank))
+        valid = Signal(name=f"valid_s{rank + 1}")
+        with self.m.If(1 if self._advance is None else self._advance):
+            self.m.d.sync += valid.eq(self.valid)
+        self._valids.append(valid)
+
+    def wire(self, name: str, value: Any, shape: Any = None) -> Any:
+        """Name a value within the current stage; later stages can use it too."""
+        signal = wire(self.m, f"{name}_w{self.latency}", value, shape)
+        self._values[name] = (self.latency, signal)
+        return signal
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(name)
+        rank, value = self._values[name]
+        for earlier in range(rank, self.latency):
+            value = self._register(name, value, earlier)
+        self._values[name] = (self.latency, value)
+        return value
+
+    def _register(self, name: str, value: Any, rank: int) -> Any:
+        register = _like(value, f"{name}_s{rank + 1}", reset_less=True)
+        load = self._valids[rank] if self._advance is None else self._valids[rank] & self._advance
+        with self.m.If(load):
+            self.m.d.sync += register.eq(value)
+        return register
