@@ -1,0 +1,1 @@
+"""The regression: benches that compare the hardware with the golden model, run by pytest."""

@@ -1,0 +1,168 @@
+"""The pytest plugin behind `anesim regress`: options, shards, seeds and shared simulators."""
+
+import contextlib
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pytest
+
+from ane_cosim.benches.settings import Settings, Shard
+from ane_cosim.session import Session
+from ane_cosim.sim.design import Design
+from ane_cosim.sim.simulation import Simulation
+from ane_cosim.sim.tools import find_simulator
+from ane_golden import AneError, MismatchError, ToolError
+from ane_hdl.config import PRESETS
+
+CASE_SECONDS = 1800.0
+_SETTINGS = pytest.StashKey[Settings]()
+_TOOL_FAILED = pytest.StashKey[bool]()
+Running = TypeVar("Running", Session, Simulation)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("anesim", "the options of `anesim regress`, with ane- in front")
+    group.addoption("--ane-preset", default="small", choices=list(PRESETS))
+    for name in ("cores", "lanes"):
+        group.addoption(f"--ane-{name}", type=int)
+    group.addoption("--ane-sim")
+    group.addoption("--ane-seed", type=int, default=0)
+    group.addoption("--ane-random-cases", type=int, default=10)
+    group.addoption("--ane-shard", default="1/1")
+    group.addoption("--ane-waves", type=Path, help="a folder, for one VCD a case")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    option, preset = config.option, PRESETS[config.option.ane_preset]
+    cores, lanes = option.ane_cores or preset.cores, option.ane_lanes or preset.lanes
+    config.stash[_SETTINGS] = Settings(
+        preset=option.ane_preset,
+        config=replace(preset, cores=cores, lanes=lanes),
+        simulator=str(find_simulator(option.ane_sim).name),
+        seed=option.ane_seed,
+        random_cases=option.ane_random_cases,
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A bench that takes `random_index` runs once for each random case."""
+    if "random_index" in metafunc.fixturenames:
+        metafunc.parametrize("random_index", range(metafunc.config.stash[_SETTINGS].random_cases))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    shard = Shard.parse(config.option.ane_shard)
+    items[:] = [item for position, item in enumerate(items) if shard.holds(position)]
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    # The regression has failed by now, and every further case would repeat a failing build.
+    if _TOOL_FAILED in item.config.stash:
+        pytest.skip("a tool failed in an earlier case")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and call.excinfo is not None:
+        error = call.excinfo.value
+        expected = isinstance(error, AneError)
+        if isinstance(error, ToolError):
+            item.config.stash[_TOOL_FAILED] = True
+            report.user_properties.append(("exit_status", error.exit_status))
+        command = item.config.stash[_SETTINGS].reproduce(item.name)
+        report.longrepr = f"{error if expected else report.longreprtext}\nReproduce: {command}"
+        item.config.stash[_POOL].close()
+    return report
+
+
+class Pool:
+    """The simulators that cases share. With `waves`, each case has its own, and its own trace."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._running: dict[object, Any] = {}
+        self.waves: Path | None = None
+
+    def session(self, **keywords: Any) -> Session:
+        config, simulator = self._settings.config, self._settings.simulator
+        return self._shared(
+            tuple(keywords.items()),
+            lambda: Session(config, simulator=simulator, waves=self.waves, **keywords),
+        )
+
+    def simulation(self, design: Design) -> Simulation:
+        simulator = find_simulator(self._settings.simulator)
+        return self._shared(design, lambda: Simulation(design, simulator, waves=self.waves))
+
+    def _shared(self, key: object, start: Callable[[], Running]) -> Running:
+        if key not in self._running:
+            self._running[key] = start()
+        running: Running = self._running[key]
+        return running
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            while self._running:
+                stack.callback(self._running.popitem()[1].close)
+
+
+_POOL = pytest.StashKey[Pool]()
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    session.config.stash[_POOL] = Pool(session.config.stash[_SETTINGS])
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    session.config.stash[_POOL].close()
+
+
+@pytest.fixture
+def settings(request: pytest.FixtureRequest) -> Settings:
+    return request.config.stash[_SETTINGS]
+
+
+@pytest.fixture
+def pool(request: pytest.FixtureRequest) -> Iterator[Pool]:
+    shared, folder = request.config.stash[_POOL], request.config.option.ane_waves
+    if folder is not None:
+        shared.waves = folder / (re.sub(r"\W+", "-", request.node.name).strip("-") + ".vcd")
+    yield shared
+    if folder is not None:
+        shared.close()
+
+
+@pytest.fixture
+def rng(request: pytest.FixtureRequest, settings: Settings) -> np.random.Generator:
+    """Depends on the seed and the case's name, and not on which other cases run."""
+    return np.random.default_rng([settings.seed, zlib.crc32(request.node.name.encode())])
+
+
+@dataclass
+class Tally:
+    """What a case has compared. It goes into the table, and into the JUnit file."""
+
+    properties: list[tuple[str, object]]
+
+    def add(self, *, vectors: int, cycles: int) -> None:
+        self.properties += [("vectors", int(vectors)), ("cycles", int(cycles))]
+
+
+@pytest.fixture
+def tally(request: pytest.FixtureRequest) -> Tally:
+    return Tally(request.node.user_properties)
+
+
+def require(condition: object, message: str) -> None:
+    """Fail the case with a message and no traceback."""
+    if not condition:
+        raise MismatchError(message)

@@ -1,0 +1,3 @@
+from ane_cosim.cli import main
+
+main()

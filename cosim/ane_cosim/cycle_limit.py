@@ -1,0 +1,29 @@
+"""How long a job may take before it counts as hung."""
+
+from collections.abc import Iterable
+
+from ane_cosim.host import DramTiming
+from ane_golden import Task
+from ane_hdl.config import Config
+
+_JOB_CYCLES = 20_000
+_TASK_CYCLES = 10_000
+_MARGIN = 4
+
+
+def default_cycle_limit(tasks: Iterable[Task], config: Config, dram: DramTiming) -> int:
+    """Several times what a machine would need that overlapped nothing and used a single core."""
+    slowdown = -(-config.bus_bytes // (dram.bytes_per_cycle or config.bus_bytes))
+    access = dram.latency + 8 * slowdown
+    total = _JOB_CYCLES + 100 * access
+    for task in tasks:
+        groups, channels, rows, columns = task.out_shape
+        steps = 1
+        if task.on_cores:
+            _, _, inputs, height, width = task.kernel_shape
+            steps = inputs * (height + task.stride_y - 1) * (width + task.stride_x - 1)
+        tiles = groups * rows * -(-columns // config.lanes)
+        elements = sum(tensor.size for tensor in task.tensors().values())
+        total += _TASK_CYCLES + _MARGIN * access * (tiles * channels + elements)
+        total += _MARGIN * tiles * channels * steps * (slowdown + 3 * config.lanes + access // 8)
+    return total

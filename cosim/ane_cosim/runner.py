@@ -1,0 +1,139 @@
+"""Runs a program on arrays, and returns arrays."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ane_cosim.driver import TaskCounters
+from ane_cosim.host import DramTiming
+from ane_cosim.progress import Progress
+from ane_cosim.scoreboard import Mismatch
+from ane_cosim.session import DEFAULT_SECONDS, Session, request_for
+from ane_golden import (
+    InputError,
+    Memory,
+    MismatchError,
+    Program,
+    load_program,
+    place,
+    run_program,
+)
+from ane_golden.fp16 import Array
+from ane_golden.inputs import Inputs
+from ane_hdl.config import KIB, PRESETS, Config
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunResult:
+    """From the `golden` backend, only `outputs`, `backend` and `config` are set."""
+
+    outputs: dict[str, Array] = field(repr=False)
+    """By name. From the `cosim` backend, what the hardware wrote."""
+    backend: str
+    config: Config
+    simulator: str | None = None
+    mismatch: Mismatch | None = None
+    cycles: int | None = None
+    """From the doorbell to the interrupt, by the hardware's own counter."""
+    sim_seconds: float | None = None
+    """The wall-clock time of those cycles."""
+    macs: int | None = None
+    """Useful MACs in the whole program."""
+    counters: tuple[TaskCounters, ...] = field(default=(), repr=False)
+    """For each task; for the last `config.log_depth` if there are more."""
+
+    @property
+    def match(self) -> bool | None:
+        """Whether all of memory equals the golden model's; None if nothing was compared."""
+        return None if self.simulator is None else self.mismatch is None
+
+    @property
+    def utilisation(self) -> float | None:
+        """Useful MACs / (lanes x cycles). 8-bit work can reach 2."""
+        if self.macs is None or not self.cycles:
+            return None
+        return self.macs / (self.config.cores * self.config.lanes * self.cycles)
+
+
+def run(
+    program: Program | str | os.PathLike[str],
+    inputs: Inputs,
+    config: Config | None = None,
+    *,
+    backend: Literal["cosim", "golden"] = "cosim",
+    simulator: str | None = None,
+    dram: DramTiming | None = None,
+    waves: str | os.PathLike[str] | None = None,
+    cycle_limit: int | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    progress: Progress | None = None,
+    check: bool = True,
+) -> RunResult:
+    """Run a program, or a program file, on inputs given by name or in order.
+
+    `config` defaults to the `small` preset, or for the golden model to `m1`. With `check`, a
+    difference from the golden model raises MismatchError; without, it is in the result.
+    """
+    if not isinstance(program, Program):
+        program = load_program(program)
+    if backend == "golden":
+        if waves is not None:
+            raise InputError("the golden model has no waveform: use the cosim backend")
+        config = config or PRESETS["m1"]
+        _check_l2(program, config)
+        outputs = run_program(program, inputs, l2_bytes=config.l2_bytes)
+        return RunResult(outputs=outputs, backend=backend, config=config)
+    if backend != "cosim":
+        raise InputError(f"no backend is called {backend!r}: use cosim or golden")
+    config = config or PRESETS["small"]
+    with Session(config, simulator=simulator, dram=dram, waves=waves, progress=progress) as session:
+        return run_in(
+            session, program, inputs, cycle_limit=cycle_limit, seconds=seconds, check=check
+        )
+
+
+def run_in(
+    session: Session,
+    program: Program,
+    inputs: Inputs,
+    *,
+    cycle_limit: int | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    check: bool = True,
+) -> RunResult:
+    """As `run`, on a simulator that stays up between programs. L2 keeps its contents."""
+    _check_l2(program, session.config)
+    image = place(program, inputs)
+    checked = session.check(
+        image.memory,
+        [request_for(image)],
+        allow_faults=False,
+        cycle_limit=cycle_limit,
+        seconds=seconds,
+    )
+    if check and checked.mismatch:
+        raise MismatchError(checked.mismatch.message)
+    record = checked.record
+    return RunResult(
+        outputs=image.outputs(Memory(np.frombuffer(record.image, np.uint8), image.memory.base)),
+        backend="cosim",
+        config=session.config,
+        simulator=str(session.simulator.name),
+        mismatch=checked.mismatch,
+        cycles=sum(event.cycles for event in record.events),
+        sim_seconds=record.seconds,
+        macs=sum(each.task.macs for each in checked.prediction.tasks),
+        counters=tuple(record.counters),
+    )
+
+
+def _check_l2(program: Program, config: Config) -> None:
+    if (needed := program.l2_bytes) > config.l2_bytes:
+        fitting = [name for name, preset in PRESETS.items() if preset.l2_bytes >= needed]
+        remedy = f"use the preset {' or '.join(fitting)}" if fitting else "no preset has that much"
+        raise InputError(
+            f"the program needs {needed:,} bytes ({-(-needed // KIB)} KiB) of L2, and this "
+            f"configuration has {config.l2_bytes // KIB} KiB: {remedy}"
+        )

@@ -1,0 +1,202 @@
+"""Predicts a job with the golden model, and compares the hardware's record with that.
+
+Nothing here knows which simulator made the record, or whether one did.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_cosim.driver import Request
+from ane_cosim.host import Record
+from ane_golden import Fault, Machine, Memory, Submission, Task, TaskFault, Tensor
+from ane_golden.checks import ADDRESS_SPACE, address_of, check_task
+
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class ExpectedTask:
+    request: Request
+    index: int
+    task: Task
+    saturated: int
+
+    def name(self, several_queues: bool) -> str:
+        return f"task {self.index}" + (f" on queue {self.request.queue}" if several_queues else "")
+
+
+@dataclass(frozen=True)
+class ExpectedFault:
+    request: Request
+    error: TaskFault
+    descriptor_address: int
+    interrupted: Task | None
+    """The task, if it had begun to run: what it leaves in its destination is unspecified."""
+
+
+@dataclass(eq=False)
+class Prediction:
+    requests: Sequence[Request]
+    """In the order in which they must finish."""
+    memory: Memory
+    tasks: list[ExpectedTask] = field(default_factory=list)
+    faults: list[ExpectedFault] = field(default_factory=list)
+
+    @property
+    def elements(self) -> int:
+        """Those that leave by DMA, and so are compared."""
+        results = (expected.task.result for expected in self.tasks)
+        return sum(result.size for result in results if not result.in_l2)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first difference. `task` and `element` (NCHW) are set where they are known."""
+
+    message: str
+    task: int | None = None
+    element: tuple[int, ...] | None = None
+
+
+def predict(machine: Machine, memory: Memory, requests: Sequence[Request]) -> Prediction:
+    """Run `requests` in order on `machine`, and on a copy of `memory`."""
+    prediction = Prediction(requests, memory.copy())
+    for request in requests:
+        address, words = request.address, request.words
+        submission = Submission(address, words, request.tasks, tuple(request.bars))
+        try:
+            for run in machine.steps(prediction.memory, submission):
+                prediction.tasks.append(ExpectedTask(request, run.index, run.task, run.saturated))
+                address = (request.bars[0] + run.task.next_offset) % ADDRESS_SPACE
+                words = run.task.next_words + 1
+        except TaskFault as error:
+            begun = _passes_checks(machine, prediction.memory, request, address, words)
+            interrupted = machine.registers if begun else None
+            prediction.faults.append(ExpectedFault(request, error, address, interrupted))
+    return prediction
+
+
+def _passes_checks(
+    machine: Machine, memory: Memory, request: Request, address: int, words: int
+) -> bool:
+    try:
+        task = Task.decode(memory.window(address, 4 * words).tobytes(), machine.registers)
+        check_task(task, request.bars, len(machine.l2))
+    except TaskFault:
+        return False
+    return address % 4 == 0
+
+
+def compare(prediction: Prediction, record: Record) -> Mismatch | None:
+    """Events and faults, then every byte of memory, then the counters that the model defines."""
+    return (
+        _compare_events(prediction, record)
+        or _compare_error_registers(prediction, record)
+        or _compare_memory(prediction, np.frombuffer(record.image, np.uint8))
+        or _compare_counters(prediction, record)
+    )
+
+
+def _compare_events(prediction: Prediction, record: Record) -> Mismatch | None:
+    order = [(request.queue, request.network_id) for request in prediction.requests]
+    finished = [(event.queue, event.network_id) for event in record.events]
+    if finished != order:
+        return Mismatch(f"(queue, network) finished in the order {finished}, expected {order}")
+    errors = {fault.request.queue: fault.error for fault in prediction.faults}
+    for request, event in zip(prediction.requests, record.events, strict=True):
+        error = errors.get(request.queue)
+        expected = (error.fault, error.task_index) if error else (Fault.NONE, request.tasks)
+        if (event.fault, event.tasks) != expected:
+            return Mismatch(
+                f"the hardware finished {event.tasks} of {request.tasks} task(s) with fault "
+                f"{event.fault.name}; the golden model says: {error or 'no fault'}",
+                task=event.tasks,
+            )
+    faulted = [event for event in record.events if event.fault]
+    if record.fault_events != faulted:
+        return Mismatch(f"event line 1 has {record.fault_events}, expected {faulted}")
+    return None
+
+
+def _compare_error_registers(prediction: Prediction, record: Record) -> Mismatch | None:
+    expected = found = None
+    if prediction.faults:
+        last = prediction.faults[-1]
+        error = last.error
+        expected = (error.fault.name, last.request.queue, error.task_index, last.descriptor_address)
+    if (seen := record.fault) is not None:
+        found = (seen.fault.name, seen.queue, seen.task, seen.descriptor_address)
+    if found == expected:
+        return None
+    return Mismatch(
+        f"the error registers give (fault, queue, task, descriptor) = {found}, expected {expected}"
+    )
+
+
+def _compare_memory(prediction: Prediction, actual: Bytes) -> Mismatch | None:
+    expected = prediction.memory
+    wrong = (actual != expected.data).view(np.uint8)
+    for fault in prediction.faults:
+        if fault.interrupted is not None and not fault.interrupted.result.in_l2:
+            _excuse(wrong, expected.base, fault.interrupted.result, fault.request)
+    if not wrong.any():
+        return None
+
+    # A wrong byte belongs to the last task that wrote it, and the earliest such task is reported.
+    earliest = None
+    for each in reversed(prediction.tasks):
+        result = each.task.result
+        if result.in_l2:
+            continue
+        origin = address_of(result, each.request.bars) - result.offset - expected.base
+        flags = _bits(result, wrong, origin)
+        if count := np.count_nonzero(flags):
+            element = tuple(map(int, np.unravel_index((flags != 0).argmax(), flags.shape)))
+            ours, golden = (
+                _show(result, data, origin, element) for data in (actual, expected.data)
+            )
+            earliest = Mismatch(
+                f"{each.name(len(prediction.requests) > 1)}, element {list(element)} (NCHW): "
+                f"hardware {ours}, golden {golden}; {count} of {result.size} elements differ",
+                each.index,
+                element,
+            )
+        flags[...] = 0
+    if earliest:
+        return earliest
+    index = int(wrong.argmax())
+    return Mismatch(
+        f"the hardware changed {np.count_nonzero(wrong)} byte(s) that no task writes; the first, "
+        f"at {expected.base + index:#x}, from {expected.data[index]:#04x} to {actual[index]:#04x}"
+    )
+
+
+def _excuse(wrong: Bytes, base: int, result: Tensor, request: Request) -> None:
+    """Forget differences within `result`, which may lie partly outside memory."""
+    offsets = np.flatnonzero(wrong) + base - address_of(result, request.bars)
+    offsets = offsets[(offsets >= 0) & (offsets < result.span)]
+    covered = np.zeros(result.span, np.uint8)
+    _bits(result, covered, -result.offset)[...] = np.iinfo(f"u{result.dtype.itemsize}").max
+    wrong[offsets[covered[offsets] != 0] + address_of(result, request.bars) - base] = 0
+
+
+def _bits(tensor: Tensor, data: Bytes, origin: int) -> NDArray[np.uint16]:
+    return tensor.view(data, origin).view(f"<u{tensor.dtype.itemsize}")
+
+
+def _show(tensor: Tensor, data: Bytes, origin: int, element: tuple[int, ...]) -> str:
+    bits, value = _bits(tensor, data, origin)[element], tensor.view(data, origin)[element]
+    return f"0x{bits:0{2 * tensor.dtype.itemsize}x} ({value.item()!r})"
+
+
+def _compare_counters(prediction: Prediction, record: Record) -> Mismatch | None:
+    logged = prediction.tasks[len(prediction.tasks) - len(record.counters) :]
+    for each, counters in zip(logged, record.counters, strict=True):
+        for name, golden in (("macs", each.task.macs), ("saturated", each.saturated)):
+            if (counted := getattr(counters, name)) != golden:
+                task = each.name(len(prediction.requests) > 1)
+                return Mismatch(f"{task}: counter {name} is {counted}, golden {golden}", each.index)
+    return None

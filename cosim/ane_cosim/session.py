@@ -1,0 +1,161 @@
+"""One simulated engine, with a golden model in step beside it, for any number of runs."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ane_cosim.cycle_limit import default_cycle_limit
+from ane_cosim.driver import Request
+from ane_cosim.harness import STORAGE_WORDS
+from ane_cosim.host import DramTiming, Job, Record, run_on_system
+from ane_cosim.progress import Progress
+from ane_cosim.scoreboard import Mismatch, Prediction, compare, predict
+from ane_cosim.sim.design import Design
+from ane_cosim.sim.simulation import Simulation
+from ane_cosim.sim.tools import find_simulator
+from ane_golden import Image, LimitError, Machine, Memory
+from ane_golden.limits import MAX_IMAGE_BYTES
+from ane_hdl.config import PRESETS, Config
+
+DEFAULT_SECONDS = 3600.0
+_SHARED_CORE_LANES = 128
+"""From this many lanes in all, compiling one core and reusing it is the faster way."""
+
+
+def engine_design(config: Config, factory: str = "ane_cosim.harness.system:System") -> Design:
+    large = config.cores * config.lanes >= _SHARED_CORE_LANES
+    return Design(
+        factory,
+        (config,),
+        shared_modules=("ane_core",) if large and config.cores > 1 else (),
+        optimisation="-O2" if large else "-O1",
+    )
+
+
+def request_for(image: Image) -> Request:
+    submission = image.submission
+    return Request(
+        address=submission.address,
+        words=submission.words,
+        tasks=submission.tasks,
+        bars=submission.bars,
+    )
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A job's prediction, what the hardware did, and the first difference between them."""
+
+    prediction: Prediction
+    record: Record
+    mismatch: Mismatch | None
+
+
+class Session:
+    """The simulator starts with the first job, and again after one that failed.
+
+    `design` and `runner` replace the engine with its DRAM model, and the code that drives it.
+    """
+
+    def __init__(
+        self,
+        config: Config = PRESETS["small"],
+        *,
+        simulator: str | None = None,
+        dram: DramTiming | None = None,
+        waves: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+        design: Design | None = None,
+        runner: Callable[..., Awaitable[Record]] = run_on_system,
+    ) -> None:
+        self.config = config
+        self.simulator = find_simulator(simulator)
+        self.dram = dram or DramTiming()
+        self._waves = None if waves is None else Path(waves)
+        self._progress = progress or Progress()
+        self._design, self._runner = design or engine_design(config), runner
+        self._simulation: Simulation | None = None
+        self._machine = Machine(config.l2_bytes)
+        self._l2_known = True
+
+    @property
+    def simulation(self) -> Simulation:
+        if self._simulation is None:
+            self._simulation = Simulation(
+                self._design, self.simulator, waves=self._waves, progress=self._progress
+            )
+        return self._simulation
+
+    def check(
+        self,
+        memory: Memory,
+        requests: Sequence[Request],
+        *,
+        reset: bool = True,
+        held: bool = False,
+        allow_faults: bool = True,
+        cycle_limit: int | None = None,
+        seconds: float = DEFAULT_SECONDS,
+    ) -> Checked:
+        """Run `requests` on both models, each with its own copy of `memory`, and compare.
+
+        If `held`, all are pushed before any starts. If not, the first must outlast the pushing of
+        the others. Without `allow_faults`, a fault that the golden model finds is raised at once.
+        """
+        if reset and not self._l2_known:
+            self.close()
+        reset = reset or self._simulation is None
+        self._check_size(memory)
+        try:
+            if reset:
+                self._machine.reset()
+            self._progress.stage("Running the golden model")
+            first = 0 if held else 1
+            order = [*requests[:first], *sorted(requests[first:], key=Request.rank)]
+            prediction = predict(self._machine, memory, order)
+            if prediction.faults and not allow_faults:
+                raise prediction.faults[0].error
+            begun = [f.interrupted for f in prediction.faults if f.interrupted is not None]
+            tasks = [each.task for each in prediction.tasks] + begun
+            job = Job(
+                image=memory.data.tobytes(),
+                base=memory.base,
+                requests=tuple(requests),
+                cycle_limit=cycle_limit or default_cycle_limit(tasks, self.config, self.dram),
+                dram=self.dram,
+                reset=reset,
+                held=held,
+            )
+            simulation = self.simulation
+            self._progress.stage(f"Simulating on {self.simulator.name}")
+            record = simulation.call(self._runner, job, self.config.bus_bytes, seconds=seconds)
+        except BaseException as error:
+            self.close(keep_waves=isinstance(error, Exception))
+            raise
+        mismatch = compare(prediction, record)
+        if mismatch or any(task.l2_bytes for task in begun):
+            self._l2_known = False
+        return Checked(prediction, record, mismatch)
+
+    def _check_size(self, memory: Memory) -> None:
+        most = min(STORAGE_WORDS[self.simulator.name] * self.config.bus_bytes, MAX_IMAGE_BYTES)
+        if len(memory.data) > most:
+            raise LimitError(
+                f"the program needs {len(memory.data):,} bytes of DRAM, and {self.simulator.name} "
+                f"has {most:,} at this bus width: use Verilator, or a larger preset"
+            )
+
+    def close(self, *, keep_waves: bool = True) -> None:
+        """Stop the simulator and write the waveform. A later job starts a new simulator."""
+        simulation, self._simulation = self._simulation, None
+        self._machine, self._l2_known = Machine(self.config.l2_bytes), True
+        if simulation is not None:
+            simulation.close(keep_waves=keep_waves)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close(keep_waves=kind is None or issubclass(kind, Exception))

@@ -1,0 +1,1 @@
+"""Building and running simulators. Nothing here knows what the design computes."""
