@@ -1,6 +1,6 @@
 """The base of every unit that becomes a Verilog module of its own."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 from amaranth.hdl import Module, ResetInserter, Value
 from amaranth.lib import wiring
@@ -27,7 +27,7 @@ class Block(wiring.Component):
     def build(self, m: Module) -> None:
         raise NotImplementedError
 
-    def cleared_by(self, clear: Value) -> "Block":
+    def cleared_by(self, clear: Value) -> Self:
         """Also hold this block in reset while `clear` is high."""
         self._clear = clear
         return self

@@ -51,6 +51,7 @@ CoefficientBlock = data.StructLayout({"address": 32, "size": 32})
 
 KernelSettings = data.StructLayout(
     {
+        "on_cores": 1,  # the job uses the cores at all
         "streamed": 1,  # chunks hold anything at all
         "stored": 1,  # they hold weights; otherwise each is 1
         "integer": 1,

@@ -27,8 +27,8 @@ def select_lanes(lanes: Sequence[Any], first_lane: Value, width: int) -> Value:
 def rotate(elements: Value, amount: Value, count: int) -> Value:
     """Element `k` of the result is element `(k + amount) mod count`."""
     size = len(elements) // count
-    offset = Cat(Value.cast(0).replicate(exact_log2(size)), amount[: exact_log2(count)])
-    return (Cat(elements, elements) >> offset)[: len(elements)]
+    offset = amount[: exact_log2(count)].shift_left(exact_log2(size))
+    return elements if count == 1 else Cat(elements, elements).bit_select(offset, len(elements))
 
 
 def run_mask(first: Value, length: Value, width: int) -> Value:

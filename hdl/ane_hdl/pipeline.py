@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
 
 
@@ -18,10 +18,23 @@ def wire(m: Module, name: str, value: Any, shape: Any = None) -> Any:
     return signal
 
 
+def pack(layout: data.Layout, **fields: Any) -> Any:
+    """A value of `layout`: each field given is cut or extended to fit, and the others are zero."""
+    parts = []
+    for name, field in layout:
+        value = Value.cast(fields.pop(name, 0))
+        if len(value) < field.width:
+            value = value | Const(0, Shape(field.width, value.shape().signed))
+        parts.append(value[: field.width])
+    if fields:
+        raise TypeError(f"no such fields: {', '.join(fields)}")
+    return layout(Cat(parts))
+
+
 def record(m: Module, name: str, layout: data.Layout, **fields: Any) -> Any:
-    """A wire of `layout` with the given fields; the others are zero."""
+    """`pack`, under a name."""
     signal = Signal(layout, name=name)
-    m.d.comb += [signal[field].eq(value) for field, value in fields.items()]
+    m.d.comb += signal.eq(pack(layout, **fields))
     return signal
 
 
@@ -58,6 +71,11 @@ class Pipeline:
         return self._valids[-1]
 
     @property
+    def moves(self) -> Value:
+        """The current stage's values pass to the next rank in this cycle."""
+        return self._moves(self.latency)
+
+    @property
     def latency(self) -> int:
         return len(self._valids) - 1
 
@@ -66,8 +84,8 @@ class Pipeline:
         for name, value in values.items():
             self._values[name] = (rank + 1, self._register(name, value, rank))
         valid = Signal(name=f"valid_s{rank + 1}")
-        with self.m.If(1 if self._advance is None else self._advance):
-            self.m.d.sync += valid.eq(self.valid)
+        held = self.valid if self._advance is None else Mux(self._advance, self.valid, valid)
+        self.m.d.sync += valid.eq(held)
         self._valids.append(valid)
 
     def wire(self, name: str, value: Any, shape: Any = None) -> Any:
@@ -87,7 +105,9 @@ class Pipeline:
 
     def _register(self, name: str, value: Any, rank: int) -> Any:
         register = _like(value, f"{name}_s{rank + 1}", reset_less=True)
-        load = self._valids[rank] if self._advance is None else self._valids[rank] & self._advance
-        with self.m.If(load):
+        with self.m.If(self._moves(rank)):
             self.m.d.sync += register.eq(value)
         return register
+
+    def _moves(self, rank: int) -> Value:
+        return self._valids[rank] if self._advance is None else self._valids[rank] & self._advance

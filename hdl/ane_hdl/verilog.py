@@ -25,6 +25,10 @@ def _ports(block: Block) -> Iterator[tuple[str, bool, Signal]]:
             yield "__".join(map(str, path)), member.flow == wiring.In, signal
 
 
+def _port_widths(block: Block) -> dict[str, int]:
+    return {name: len(signal) for name, _, signal in _ports(block)}
+
+
 class _Emitter:
     """The platform under which a block's children become instances."""
 
@@ -37,7 +41,7 @@ class _Emitter:
         if block is self.current:
             return None
         first = self.blocks.setdefault(block.module_name, block)
-        if first.signature.members != block.signature.members:
+        if _port_widths(first) != _port_widths(block):
             raise TypeError(f"two different blocks are both named {block.module_name}")
         reset = ResetSignal() if block.clear is None else ResetSignal() | block.clear
         connections = [("i", "clk", ClockSignal()), ("i", "rst", reset)]
@@ -87,7 +91,7 @@ def emit(block: Block, prefix: str = "ane_") -> dict[str, str]:
     design = design.replace("attribute \\top 1\n", "")
     script = f"read_rtlil <<rtlil\n{design}\nrtlil\nproc -norom\nmemory_collect\n"
     yosys = find_yosys(lambda version: version >= (0, 40))
-    text = yosys.run(["-q", "-"], script + "write_verilog -norename -noattr", ignore_warnings=True)
+    text = yosys.run(["-q", "-"], script + "write_verilog -noattr", ignore_warnings=True)
     modules = {match[1]: _MEMORY.sub(_zero_fill, match[0]) for match in _MODULE.finditer(text)}
     top = prefix + block.module_name
     return {top: modules.pop(top), **dict(sorted(modules.items()))}

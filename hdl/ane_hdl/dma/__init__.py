@@ -1,0 +1,1 @@
+"""The four DMA paths, and the AXI4 read and write ports that they share."""

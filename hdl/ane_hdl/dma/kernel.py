@@ -1,0 +1,122 @@
+"""The kernel DMA: fills each core's KMem, and the activation unit's tables."""
+
+from collections.abc import Sequence
+
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from ane_golden.regmap.modes import LOGICAL_CORES, PALETTE_BYTES, TABLE_BYTES
+from ane_hdl.activation import table_write_layout
+from ane_hdl.block import Block
+from ane_hdl.commands import CoefficientBlock
+from ane_hdl.config import Config
+from ane_hdl.dma.read_port import ReadRequest, read_path
+from ane_hdl.job import job_ports
+from ane_hdl.kmem import LINE_BITS, LINE_BYTES
+from ane_hdl.pipeline import pack, smaller, wire
+from ane_hdl.streams import count, fifo, fires, round_robin
+
+
+def block_of(m: Module, blocks: Sequence[data.View], bar: Value, core: Value) -> data.View:
+    """A logical core's block, at its absolute address."""
+    block = wire(m, "chosen_block", Array(map(Value.cast, blocks))[core], CoefficientBlock)
+    return pack(CoefficientBlock, address=bar + block.address, size=block.size)
+
+
+class KernelDma(Block):
+    """Serves the cores and the table loader in turn, a 64-byte line each.
+
+    tables_loaded: every used logical core's table is in place, or the job has none
+    misaligned, overrun: a block does not start on a line, or is too small for its table
+    """
+
+    module_name = "kernel_dma"
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                **job_ports("loops", "kernel", "kernel_bar", "blocks"),
+                "fetches": In(stream.Signature(32)).array(config.cores),
+                "fill_valid": Out(config.cores),
+                "fill": Out(8 * config.bus_bytes),
+                "table": Out(table_write_layout(config.bus_bytes)),
+                "tables_loaded": Out(1),
+                "misaligned": Out(1),
+                "overrun": Out(1),
+                "bus": Out(read_path(config)),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        cores, request, beats = self.config.cores, self.bus.request, self.bus.beats
+        line_beats = LINE_BYTES // self.config.bus_bytes
+        table_fetch, tables_requested = self._fetch_tables(m)
+        owners = fifo(m, "owners", range(LOGICAL_CORES + 1), self.config.prefetch)
+
+        take = wire(m, "take", owners.i.ready & (request.ready | ~request.valid))
+        offered, winner, address = round_robin(m, [*self.fetches, table_fetch], take)
+        line = Signal(32)
+        m.d.comb += [
+            owners.i.valid.eq(take & offered),
+            owners.i.payload.eq(winner),
+            request.payload.eq(pack(ReadRequest, address=line & -LINE_BYTES, beats=line_beats)),
+        ]
+        with m.If(take & offered):
+            m.d.sync += [request.valid.eq(1), line.eq(address)]
+        with m.Elif(request.ready):
+            m.d.sync += request.valid.eq(0)
+        with m.If(line[:LINE_BITS].any()):
+            m.d.sync += self.misaligned.eq(1)
+
+        beat = Signal(range(line_beats))
+        m.d.comb += [beats.ready.eq(owners.o.valid), owners.o.ready.eq(beats.valid & beat.all())]
+        m.d.sync += self.fill_valid.eq(0)
+        for_table = Signal()
+        m.d.sync += for_table.eq(fires(beats) & (owners.o.payload == cores))
+        with m.If(fires(beats)):
+            m.d.sync += [
+                beat.eq(beat + 1),
+                self.fill.eq(beats.payload),
+                self.fill_valid.eq(Cat(owners.o.payload == core for core in range(cores))),
+            ]
+
+        # Tables arrive in the order of their cores, so one counter places every beat.
+        layout = table_write_layout(self.config.bus_bytes)
+        word = Signal(layout["word"].width)
+        m.d.sync += word.eq(word + for_table)
+        awaited = count(
+            m,
+            "table_beats_awaited",
+            1 << len(word),
+            up=Mux(fires(table_fetch), line_beats, 0),
+            down=for_table,
+        )
+        strobes = for_table.replicate(self.config.bus_bytes)
+        m.d.comb += self.table.eq(pack(layout, data=self.fill, strobes=strobes, word=word))
+        m.d.sync += self.tables_loaded.eq(tables_requested & (awaited == 0))
+
+    def _fetch_tables(self, m: Module) -> tuple[stream.Interface, Value]:
+        fetch = stream.Signature(32).create(path=("table_fetch",))
+        core, second_line = Signal(range(LOGICAL_CORES + 1)), Signal()
+        used = smaller(1 << self.loops.active_ne, self.loops.channels)
+        finished = wire(m, "tables_requested", ~self.kernel.table | (core == used))
+        block, looked_up = Signal(CoefficientBlock), Signal()
+        start = Mux(self.kernel.palette, PALETTE_BYTES, 0)
+        too_small = block.size < start + TABLE_BYTES
+
+        with m.If(~looked_up & ~finished):
+            m.d.sync += looked_up.eq(1)
+        found = block_of(m, self.blocks, self.kernel_bar, core[:4])
+        with m.If(~looked_up):
+            m.d.sync += block.eq(found)
+        m.d.comb += [
+            fetch.valid.eq(looked_up & ~too_small),
+            fetch.payload.eq(block.address + start + second_line * LINE_BYTES),
+        ]
+        m.d.sync += self.overrun.eq(looked_up & too_small)
+        with m.If(fires(fetch)):
+            m.d.sync += [second_line.eq(~second_line), looked_up.eq(~second_line)]
+            m.d.sync += core.eq(core + second_line)
+        return fetch, finished

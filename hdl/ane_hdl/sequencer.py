@@ -1,0 +1,198 @@
+"""The inner loops of a job: turns each loaded window into steps for the gather and the cores."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+
+from ane_golden.regmap.modes import SPARSE_CHANNEL_MULTIPLE
+from ane_hdl.block import Block
+from ane_hdl.commands import CoefficientBlock, Command, Op, channels_of
+from ane_hdl.config import Config
+from ane_hdl.dma.kernel import block_of
+from ane_hdl.gather import tap_layout
+from ane_hdl.job import SOURCES, Tile, job_ports
+from ane_hdl.mac_array import RESULT_SLOTS
+from ane_hdl.pipeline import pack, wire
+from ane_hdl.streams import count, fires
+from ane_hdl.windows import pointer_shape, window_layout
+
+
+def slots_of(share: data.View, integer: Value) -> Value:
+    """Result slots that a tile fills. An integer slot holds two channels."""
+    return (channels_of(share, 0) + integer) >> integer
+
+
+def step_layout(config: Config) -> data.StructLayout:
+    """One cycle's work."""
+    return data.StructLayout(
+        {
+            "command": Command,
+            "block": CoefficientBlock,
+            "gathers": 1,  # `tap` is new; otherwise the lanes keep their activations
+            "tap": tap_layout(config),
+            "source": range(SOURCES),
+            "first_tap": 1,
+            "window_start": pointer_shape(config),
+            "ends_window": 1,
+            "ends_tile": 1,  # its results are complete
+            "tile": Tile,
+        }
+    )
+
+
+class Sequencer(Block):
+    """Emits one step a cycle, with no gap between windows. The order is the coefficient stream's.
+
+    loaded: one more of the queued windows has all its rows
+    """
+
+    module_name = "sequencer"
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                **job_ports("x", "y", "kernel", "kernel_bar", "blocks"),
+                "i": In(stream.Signature(window_layout(config))),
+                "loaded": In(1),
+                "o": Out(stream.Signature(step_layout(config))),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        kernel, window = self.kernel, self.i.payload
+        work, tile, integer = window.work, window.work.tile, kernel.integer
+        waiting = count(m, "waiting", self.config.prefetch + 2, up=self.loaded, down=fires(self.i))
+        free = self.o.ready | ~self.o.valid
+        moves = wire(m, "moves", self.i.valid & (waiting != 0) & free)
+
+        # A tile's first window begins with these, each a loop over `channel`.
+        has_acc_bias = kernel.acc_bias != 0
+        preamble = {
+            Op.OPEN: kernel.streamed & work.new_cores & tile.first,
+            Op.CHUNK: kernel.on_cores,
+            Op.BIAS: kernel.bias,
+            Op.ACC_BIAS: kernel.on_cores & has_acc_bias,
+            Op.SCALE: kernel.scales,
+            Op.LENGTH: kernel.sparse,
+        }
+        finished = Signal(len(preamble))
+        due = wire(m, "due", Mux(work.first_input, Cat(preamble.values()) & ~finished, 0))
+        phase = Signal(Op)
+        m.d.comb += phase.eq(Op.WEIGHT)
+        for index, op in reversed(list(enumerate(preamble))):
+            with m.If(due[index]):
+                m.d.comb += phase.eq(op)
+        in_taps = wire(m, "in_taps", due == 0)
+
+        channel, upper = Signal(5), Signal()
+        channels = wire(m, "channels", channels_of(tile.share, 0), 6)
+        tap_done = Signal()
+        kx, ky, first_tap, last_tap, last_stored = self._walk_taps(m, moves & in_taps & tap_done)
+
+        in_kernel = (kx < self.x.kernel) & (ky < self.y.kernel)
+        skips = wire(m, "skips", ~in_kernel | (channel >= channels))
+        multiple = SPARSE_CHANNEL_MULTIPLE
+        following = wire(
+            m, "following", Mux(skips, (channel | multiple - 1), channel + integer) + 1
+        )
+        stored = Mux(kernel.sparse, (channels + multiple - 1) & -multiple, channels)
+        m.d.comb += tap_done.eq((following >= stored) | skips & ~kernel.sparse)
+        ends_window = wire(m, "ends_window", in_taps & tap_done & last_stored)
+        m.d.comb += self.i.ready.eq(moves & ends_window)
+
+        two_halves = (phase == Op.LENGTH) | (phase == Op.BIAS) & integer
+        once = (phase == Op.CHUNK) | (phase == Op.LENGTH)
+        repeats = Mux(phase == Op.OPEN, tile.share.cores, Mux(once, 1, channels))
+        with m.If(moves):
+            with m.If(in_taps):
+                m.d.sync += channel.eq(Mux(tap_done, 0, following))
+            with m.Elif(two_halves & ~upper):
+                m.d.sync += upper.eq(1)
+            with m.Elif(channel + 1 != repeats):
+                m.d.sync += [upper.eq(0), channel.eq(channel + 1)]
+            with m.Else():
+                m.d.sync += [upper.eq(0), channel.eq(0), finished.eq(finished | due & -due)]
+            with m.If(ends_window):
+                m.d.sync += finished.eq(0)
+
+        tile_slot = Signal(range(2 * RESULT_SLOTS))
+        with m.If(fires(self.i) & work.last_input):
+            m.d.sync += tile_slot.eq(tile_slot + slots_of(tile.share, integer))
+
+        weighs = wire(m, "weighs", in_taps & ~skips)
+        biases = (phase == Op.BIAS) | (phase == Op.ACC_BIAS)
+        begins_sum = Mux(
+            in_taps,
+            work.first_input & first_tap & ~kernel.bias & ~has_acc_bias,
+            (phase == Op.BIAS) | ~kernel.bias,
+        )
+        ends_sum = wire(m, "ends_sum", weighs & work.last_input & last_tap)
+        command = pack(
+            Command,
+            op=Mux(in_taps & skips, Op.SKIP, phase),
+            channel=channel,
+            upper=upper,
+            first=Mux(phase == Op.CHUNK, tile.first, begins_sum),
+            last=Mux(phase == Op.CHUNK, tile.last, ends_sum),
+            new_group=work.new_group,
+            result_slot=tile_slot + (channel >> integer),
+            share=tile.share,
+        )
+        tap = pack(
+            tap_layout(self.config),
+            one=~in_taps,
+            corner=window.corner,
+            bounds=window.bounds,
+            narrow=tile.narrow,
+            x=tile.x,
+            kx=kx,
+            ky=ky,
+            second=work.source != 0,
+        )
+        step = pack(
+            step_layout(self.config),
+            command=command,
+            block=block_of(m, self.blocks, self.kernel_bar, (tile.logical_core + channel)[:4]),
+            gathers=(weighs | biases) & (channel == 0),
+            tap=tap,
+            source=work.source,
+            first_tap=work.first_input & first_tap,
+            window_start=window.start,
+            ends_window=ends_window,
+            ends_tile=ends_sum & (following >= channels),
+            tile=tile,
+        )
+        with m.If(free):
+            m.d.sync += self.o.valid.eq(moves)
+        with m.If(moves):
+            m.d.sync += self.o.payload.eq(step)
+
+    def _walk_taps(self, m: Module, advance: Value) -> tuple[Value, Value, Value, Value, Value]:
+        """The stored taps in order: row phase, column phase, row, column.
+
+        Returns kx, ky, and whether this is the first tap, the last inside the kernel, and the last.
+        """
+        x, y = self.x, self.y
+        column, row = Signal(5, name="tap_column"), Signal(5, name="tap_row")
+        column_phase, row_phase = Signal(2), Signal(2)
+        loops = [
+            (column, x.stride, x.kernel),
+            (row, y.stride, y.kernel),
+            (column_phase, 1, x.stride),
+            (row_phase, 1, y.stride),
+        ]
+        wraps = Value.cast(1)
+        for counter, step, limit in loops:
+            last = wire(m, f"last_{counter.name}", counter + step >= limit)
+            with m.If(advance & wraps):
+                m.d.sync += counter.eq(Mux(last, 0, counter + step))
+            wraps = wraps & last
+
+        kx, ky = wire(m, "kx", column + column_phase), wire(m, "ky", row + row_phase)
+        last_inside = Cat(
+            (k + axis.stride >= axis.kernel)
+            & ((phase + 1 == axis.stride) | (phase + 1 == axis.kernel))
+            for k, phase, axis in ((kx, column_phase, x), (ky, row_phase, y))
+        )
+        return kx, ky, (kx == 0) & (ky == 0), wire(m, "last_tap", last_inside.all()), wraps
