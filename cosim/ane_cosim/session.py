@@ -21,7 +21,7 @@ from ane_hdl.config import PRESETS, Config
 
 DEFAULT_SECONDS = 3600.0
 _SHARED_CORE_LANES = 128
-"""From this many lanes in all, compiling one core and reusing it is the faster way."""
+"""From this many lanes in all, compiling one core's lanes and reusing them is the faster way."""
 
 
 def engine_design(config: Config, factory: str = "ane_cosim.harness.system:System") -> Design:
@@ -29,7 +29,7 @@ def engine_design(config: Config, factory: str = "ane_cosim.harness.system:Syste
     return Design(
         factory,
         (config,),
-        shared_modules=("ane_core",) if large and config.cores > 1 else (),
+        shared_modules=("ane_mac_array",) if large and config.cores > 1 else (),
         optimisation="-O2" if large else "-O1",
     )
 

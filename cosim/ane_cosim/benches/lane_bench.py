@@ -20,7 +20,7 @@ def test_lane(
 ) -> None:
     case = stimulus.convolution(rng, data, pixels=4 * settings.effort)
     steps, integer = case.steps, case.task.integer_mode
-    _, step, channel = np.indices(steps.total.shape)
+    _, step, channel = np.broadcast_arrays(*np.indices(steps.total.shape, sparse=True))
     # Each MAC takes every channel, or in 8-bit work every other one. An int32 bias is a start.
     macs = {"": np.s_[..., 0::2], "2": np.s_[..., 1::2]} if integer else {"": np.s_[...]}
     is_start = (step == 0) & integer
