@@ -175,7 +175,7 @@ class WindowAllocator(Block):
         )
 
         # A row keeps its alignment: it starts in the buffer where it starts in a bus word.
-        within_word = p.wire("within_word", Mux(p.wide, beat // 2 - 1, beat - 1))
+        within_word = p.wire("within_word", Mux(p.wide, beat // 2 - 1, beat - 1), Position)
         first = p.wire("first", larger(p.left, 0), SIZE_BITS + 2)
         column = p.wire("column", Mux(p.transposed, first, first & ~within_word))
         p.stage(
