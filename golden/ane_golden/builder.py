@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ane_golden import tables
 from ane_golden.activation import Table
+from ane_golden.addressing import source_fields, task_between, with_blocks
 from ane_golden.assembler import Assembler, as_nchw, stored_as
 from ane_golden.checks import check_modes, check_size
 from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
@@ -24,9 +25,7 @@ from ane_golden.regmap.modes import (
     OpMode,
     PlanarOp,
     Reduction,
-    ResultMode,
     SecondOperand,
-    SourceMode,
     TaskType,
 )
 from ane_golden.task import Task
@@ -37,13 +36,6 @@ Activation = str | Table | Sequence[Table] | None
 """Nothing, "relu", a name in `tables.NAMED`, a table, or a table for each logical core."""
 
 _FP16 = DTYPES[Format.FP16]
-_BLANK = Task().replace(
-    source1_format=Format.FP16,
-    source2_format=Format.FP16,
-    kernel_format=Format.FP16,
-    **dict.fromkeys(("kernel_width", "kernel_height", "stride_x", "stride_y"), 1),
-    **dict.fromkeys(("upsample_x", "upsample_y", "source_interleave", "result_interleave"), 1),
-)
 
 
 @dataclass(frozen=True)
@@ -131,7 +123,7 @@ class Builder(Assembler):
             if own_tables:
                 raise InputError("a stored kernel has no table; apply it in a later task")
             task = task.replace(kernel_format=weights.format, bias_mode=weights.has_biases)
-            return self.add(_with_blocks(task, weights.bar, weights.bases, weights.sizes))
+            return self.add(with_blocks(task, weights.bar, weights.bases, weights.sizes))
 
         array = np.asarray(weights)
         outputs = result.shape[:2]
@@ -251,7 +243,7 @@ class Builder(Assembler):
             options.get("activation"), min(1 << active_ne, channels)
         )
         stride, padding = options.get("stride", (1, 1)), options.get("padding", (0, 0))
-        task = _placed(source, in_shape, options.get("keep"), result, result.shape).replace(
+        task = task_between(source, in_shape, options.get("keep"), result, result.shape).replace(
             cores_transposed=result.transposed,
             source1_relu=options.get("source_relu", False),
             kernel_height=kernel[1],
@@ -295,7 +287,7 @@ class Builder(Assembler):
             task, Coefficients(weights, bias, scales, own_tables), self._junk
         )
         bases = [self.constant_bytes(block) for block in blocks]
-        return self.add(_with_blocks(task, CONSTANT_BAR, bases, [len(block) for block in blocks]))
+        return self.add(with_blocks(task, CONSTANT_BAR, bases, [len(block) for block in blocks]))
 
 
 def _log2_up(count: int) -> int:
@@ -334,63 +326,6 @@ def _activation(activation: Activation, cores: int) -> tuple[Nonlinear, list[Tab
     return Nonlinear.TABLE, own_tables
 
 
-def _with_blocks(task: Task, bar: int, bases: Sequence[int], sizes: Sequence[int]) -> Task:
-    unused = [0] * (LOGICAL_CORES - len(bases))
-    return task.replace(
-        kernel_bar=bar,
-        kernel_bar_enable=1,
-        coeff_enable=[1] * len(bases) + unused,
-        coeff_base=[*bases, *unused],
-        coeff_size=[*sizes, *unused],
-    )
-
-
-def _address_fields(role: str, tensor: Tensor) -> dict[str, int]:
-    prefix = f"{'l2' if tensor.in_l2 else 'dma'}_{role}"
-    fields = {f"{prefix}_base": tensor.offset}
-    for axis, stride in zip(("group", "channel", "row"), tensor.strides, strict=True):
-        fields[f"{prefix}_{axis}_stride"] = stride
-    fields[f"{role}_format"] = tensor.format
-    if tensor.format != Format.FP16:
-        zero_point = stored_as(tensor.zero_point, tensor.dtype, "a zero point")
-        fields[f"{role}_zero_point"] = int(zero_point.view("u1"))
-    if tensor.bar is not None:
-        fields |= {f"{role}_bar": tensor.bar, f"{role}_bar_enable": 1}
-    return fields
-
-
-def _source_fields(role: str, tensor: Tensor, shape: Shape) -> dict[str, int]:
-    if any(own not in (1, full) for own, full in zip(tensor.shape, shape, strict=True)):
-        raise InputError(f"a source of shape {tensor.shape} does not broadcast to {shape}")
-    fields = _address_fields(role, tensor) | {f"{role}_transposed": tensor.transposed}
-    for axis, own, full in zip("chw", tensor.shape[1:], shape[1:], strict=True):
-        fields[f"{role}_broadcast_{axis}"] = own < full
-    if tensor.shape[0] < shape[0]:
-        fields[f"{'l2' if tensor.in_l2 else 'dma'}_{role}_group_stride"] = 0
-    return fields
-
-
-def _placed(
-    source: Tensor, in_shape: Shape, keep: Tensor | None, result: Tensor, out_shape: Shape
-) -> Task:
-    """A task with its dimensions, source 1 and result filled in."""
-    fields = _source_fields("source1", source, in_shape) | _address_fields("result", result)
-    fields["source1_mode"] = SourceMode.L2 if source.in_l2 else SourceMode.DMA
-    fields["result_mode"] = ResultMode.L2 if result.in_l2 else ResultMode.DMA
-    if keep is not None:
-        alike = all(
-            getattr(keep, n) == getattr(source, n) for n in ("shape", "format", "transposed")
-        )
-        if source.in_l2 or not keep.in_l2 or not alike:
-            raise InputError("`keep` must be in L2, and stored like its source, which is in DRAM")
-        fields = _source_fields("source1", keep, in_shape) | fields
-        fields["source1_mode"] = SourceMode.DMA_AND_KEEP
-    for side, shape in (("in", in_shape), ("out", out_shape)):
-        names = (f"{side}_channels", f"{side}_height", f"{side}_width")
-        fields |= dict(zip(names, shape[1:], strict=True))
-    return _BLANK.replace(groups=out_shape[0], **fields)
-
-
 def _planar_task(
     kind: TaskType,
     a: Tensor,
@@ -399,7 +334,7 @@ def _planar_task(
     shape: Shape,
     options: PlanarOptions,
 ) -> Task:
-    task = _placed(a, shape, options.get("keep"), result, shape).replace(
+    task = task_between(a, shape, options.get("keep"), result, shape).replace(
         task_type=kind,
         planar_transposed=result.transposed,
         source1_relu=options.get("relu_a", False),
@@ -417,7 +352,7 @@ def _planar_task(
         source2_dma=not b.in_l2,
         source2_relu=options.get("relu_b", False),
         second_operand=SecondOperand.NEGATED_SOURCE if negated else SecondOperand.SOURCE,
-        **_source_fields(
+        **source_fields(
             "source2", b, (*shape[:2], 2, 1) if kind == TaskType.OFFSET_GAIN else shape
         ),
     )

@@ -81,9 +81,13 @@ def place(
     if end > ADDRESS_SPACE:
         raise InputError(f"{end - base} bytes at {base:#x} pass 2^32; choose a lower base")
 
-    memory = Memory(np.full(end - base, GUARD_BYTE, np.uint8), base)
-    for bar in program.buffers.keys() - {port.tensor.bar for port in program.outputs}:
-        memory.window(starts[bar], sizes[bar])[:] = 0
+    # Zeroed pages cost nothing until they are touched, however large a buffer claims to be.
+    memory = Memory(np.zeros(end - base, np.uint8), base)
+    gap_starts = [base, *(starts[bar] + sizes[bar] for bar in order)]
+    for low, high in zip(gap_starts, [*starts.values(), end], strict=True):
+        memory.window(low, high - low)[:] = GUARD_BYTE
+    for port in program.outputs:
+        memory.window(starts[port.tensor.bar or 0], port.tensor.end)[:] = GUARD_BYTE
     for bar, content in contents.items():
         memory.write(starts[bar], content)
     nowhere = (base + ADDRESS_SPACE * 3 // 4) % ADDRESS_SPACE

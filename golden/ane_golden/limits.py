@@ -10,6 +10,9 @@ MAX_IMAGE_BYTES = 2 << 30
 MAX_EXTENSION_BYTES = 16 << 20
 """The names and metadata in an .anec file, uncompressed."""
 MAX_TASKS = 0xFFFF
+MAX_CHAIN_BYTES = 40 << 20
+"""All descriptors in a chain: room for the most tasks, at Apple's size."""
+MAX_AXES = 32
 MAX_ELEMENTS = 1 << 28
 """In one tensor, or in one task's kernel."""
 MAX_TASK_OPERATIONS = 1 << 38

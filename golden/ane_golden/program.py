@@ -8,7 +8,14 @@ from typing import Any
 
 from ane_golden.checks import check_modes, check_size
 from ane_golden.errors import ProgramError, TaskFault
-from ane_golden.limits import MAX_ELEMENTS, MAX_IMAGE_BYTES, MAX_TASKS, check_limit
+from ane_golden.limits import (
+    MAX_AXES,
+    MAX_CHAIN_BYTES,
+    MAX_ELEMENTS,
+    MAX_IMAGE_BYTES,
+    MAX_TASKS,
+    check_limit,
+)
 from ane_golden.regmap.modes import BAR_COUNT
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor
@@ -68,6 +75,7 @@ class Program:
 
     def _check_port(self, port: Port) -> None:
         tensor = port.tensor
+        check_limit(f"axes of port {port.name!r}", len(port.shape), MAX_AXES)
         if min(*tensor.shape, *port.shape) < 1 or prod(port.shape) != tensor.size:
             raise ProgramError(f"port {port.name!r} has the impossible shape {port.shape}")
         check_limit(f"elements in port {port.name!r}", tensor.size, MAX_ELEMENTS)
@@ -80,7 +88,7 @@ class Program:
     def chain(self) -> Iterator[tuple[int, int, Task]]:
         """Each descriptor's offset, size and task, starting from the registers after reset."""
         offset, size, task = 0, self.first_bytes, None
-        seen = set()
+        seen, total = set(), 0
         for index in range(self.task_count):
             if offset in seen:
                 raise ProgramError(
@@ -92,6 +100,8 @@ class Program:
                     f"past the {len(self.descriptors)} bytes of descriptors"
                 )
             seen.add(offset)
+            total += size
+            check_limit("bytes in the descriptor chain", total, MAX_CHAIN_BYTES)
             try:
                 task = Task.decode(self.descriptors[offset : offset + size], task)
             except TaskFault as fault:
