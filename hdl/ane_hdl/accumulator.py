@@ -12,7 +12,7 @@ from ane_hdl.pipeline import wire
 class Accumulator(Block):
     """`slots` signed 32-bit running sums, Q16.16 or integer, that saturate for good.
 
-    Latency: none. `sum` is the sum with this cycle's term, and is stored at the clock edge.
+    Latency: 1 cycle. `sum` is the one that took a term last.
 
     valid: add `term` to the sum in `slot`
     first: start that sum afresh, from `start`
@@ -31,9 +31,11 @@ class Accumulator(Block):
                 "sum": Out(Sum),
             }
         )
+        self.sum = Signal(Sum, name="sum", reset_less=True)
 
     def build(self, m: Module) -> None:
-        stored, term = self._storage(m), self.term
+        updated = Signal(Sum)
+        stored, term = self._storage(m, updated), self.term
         value = wire(m, "value", Mux(self.first, self.start, stored.value))
         stuck = wire(m, "stuck", stored.saturated & ~self.first)
 
@@ -43,20 +45,19 @@ class Accumulator(Block):
 
         saturated = stuck | term.overflow | (total[32] != total[31])
         negative = Mux(stuck, stored.negative, term.negative)
-        m.d.comb += self.sum.eq(Cat(total[:32], saturated, negative))
+        m.d.comb += updated.eq(Cat(total[:32], saturated, negative))
+        with m.If(self.valid):
+            m.d.sync += self.sum.eq(updated)
 
-    def _storage(self, m: Module) -> Signal:
+    def _storage(self, m: Module, updated: Signal) -> Signal:
         if self.slots == 1:
-            stored = Signal(Sum, reset_less=True)
-            with m.If(self.valid):
-                m.d.sync += stored.eq(self.sum)
-            return stored
+            return self.sum
         m.submodules.sums = sums = memory.Memory(shape=Sum, depth=self.slots, init=[])
         read, write = sums.read_port(domain="comb"), sums.write_port()
         m.d.comb += [
             read.addr.eq(self.slot),
             write.addr.eq(self.slot),
-            write.data.eq(self.sum),
+            write.data.eq(updated),
             write.en.eq(self.valid),
         ]
         return read.data

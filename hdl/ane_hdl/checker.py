@@ -62,14 +62,18 @@ class Checker(Block):
         p.wire("in_l2", view.in_l2)
         locate(p, view, p.corner, 2)
 
-        unicast_inputs, zero, unimplemented = Signal(33), Signal(), Signal()
+        unicast_inputs = Signal(33)
+        zero = Signal()
+        unimplemented = Signal()
         with m.If(~self.done):
             m.d.sync += [
                 unicast_inputs.eq(t.out_channels * t.unicast_channels),
                 zero.eq(d.zero_dimension()),
                 unimplemented.eq(d.unimplemented(unicast_inputs)),
             ]
-        misaligned, past_l2, past_memory = Signal(), Signal(), Signal()
+        misaligned = Signal()
+        past_l2 = Signal()
+        past_memory = Signal()
         found = Cat(
             p.misaligned,
             p.in_l2 & (p.address >= self.config.l2_bytes),

@@ -62,9 +62,11 @@ class CoefficientReader(Block):
         at_preamble = Signal()  # the palette and the table come first
         palette = Signal(16)
         length_low = Signal(16)
-        in_body, body_end = Signal(), Signal(33)
+        in_body = Signal()
+        body_end = Signal(33)
         body_left = Signal(range(-64, 1 << 24))
-        mask, mask_bits = Signal(8), Signal(range(9))
+        mask = Signal(8)
+        mask_bits = Signal(range(9))
         stored_channels = Signal.like(self.channels)  # padded, if sparse
 
         wants_mask = wire(m, "wants_mask", in_body & (mask_bits == 0) & (body_left > 0))

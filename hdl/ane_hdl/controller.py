@@ -74,8 +74,10 @@ class Controller(Block):
 
     def build(self, m: Module) -> None:
         phase, descriptor = self.phase, self.descriptor
-        fault, finished = Signal(3), Signal(16)
-        first_bar, wait = Signal(32), Signal(3)
+        fault = Signal(3)
+        finished = Signal(16)
+        first_bar = Signal(32)
+        wait = Signal(3)
         m.d.sync += wait.eq(wait + 1)
 
         def go(to: Phase) -> None:

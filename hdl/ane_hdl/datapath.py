@@ -193,7 +193,8 @@ class Datapath(Block):
             tiles.o.ready.eq(self.drain.i.ready & drainable),
         ]
 
-        last_tile_ended, issued = Signal(), Signal()
+        last_tile_ended = Signal()
+        issued = Signal()
         in_last_tile = last_tile_ended | step.ends_tile & step.tile.ends_job
         with m.If(go):
             m.d.sync += [

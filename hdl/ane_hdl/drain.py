@@ -55,8 +55,11 @@ class Drain(Block):
         free = self.o.ready | ~self.o.valid
         moves = wire(m, "moves", self.i.valid & free)
 
-        lane, rows_down, next_x = Signal(LANE_BITS), Signal(LANE_BITS), Signal(LANE_BITS)
-        core, in_core = Signal(range(LOGICAL_CORES)), Signal(5)
+        lane = Signal(LANE_BITS)
+        rows_down = Signal(LANE_BITS)
+        next_x = Signal(LANE_BITS)
+        core = Signal(range(LOGICAL_CORES))
+        in_core = Signal(5)
         in_tile = Signal.like(tile.channels)
         tile_slot = Signal(range(2 * RESULT_SLOTS))
 

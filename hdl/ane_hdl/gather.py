@@ -204,7 +204,8 @@ class Gather(Block):
         pixels = [
             Signal(layout, name=f"pixel{i}", reset_less=True) for i in range(self.config.lanes)
         ]
-        dealt, row_offset = Signal(range(self.config.lanes + 1)), Signal(layout["row_offset"].width)
+        dealt = Signal(range(self.config.lanes + 1))
+        row_offset = Signal(layout["row_offset"].width)
         x, y = self.step_x, self.step_y
         following = record(
             m,

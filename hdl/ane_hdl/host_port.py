@@ -56,7 +56,8 @@ class HostPort(Block):
         super().__init__({**AXI_LITE_PORTS, "bus": Out(RegisterBus)})
 
     def build(self, m: Module) -> None:
-        bus, wrote_last = self.bus, Signal()
+        bus = self.bus
+        wrote_last = Signal()
         with m.FSM(name="access"):
             with m.State("IDLE"):
                 reads = self.arvalid & ~bus.hold

@@ -53,8 +53,12 @@ class KMem(Block):
 
     def build(self, m: Module) -> None:
         capacity, position = self.config.kmem_bytes, self.position
-        base, size, mark = Signal(32, name="base"), Signal(32, name="block_size"), Signal(32)
-        requested, filled, readable = Signal(32), Signal(32), Signal(32)
+        base = Signal(32, name="base")
+        size = Signal(32, name="block_size")
+        mark = Signal(32)
+        requested = Signal(32)
+        filled = Signal(32)
+        readable = Signal(32)
         complete = Signal(init=1)  # the whole block has arrived
         mark_lost = Signal()
         restarting = Signal()

@@ -24,8 +24,8 @@ def control_signature(slots: int) -> wiring.Signature:
 class Lane(Block):
     """Multiplies an activation by a weight, aligns the product to Q16.16 and accumulates it.
 
-    Latency: PRODUCT_LATENCY cycles from the operands to `control` and `sum`. There is no flow
-    control, and no delay line for `control`: a core has one for all its lanes.
+    Latency: PRODUCT_LATENCY cycles from the operands to `control`, and one more to `sum`. There is
+    no flow control, and no delay line for `control`: a core has one for all its lanes.
 
     busy: the pipeline moves; keep it high from the operands until `control`
     activation, weight: see `formats.to_operand`; 8-bit values use INTEGER_EXPONENT

@@ -13,7 +13,7 @@ from ane_hdl.lane_select import select_lanes
 from ane_hdl.pipeline import Pipeline
 
 RESULT_SLOTS = MAX_CHUNK_CHANNELS
-WRITE_LATENCY = PRODUCT_LATENCY + 1
+WRITE_LATENCY = PRODUCT_LATENCY + 2
 READ_LATENCY = 2
 
 Mac = data.StructLayout(
@@ -67,6 +67,8 @@ class MacArray(Block):
         p.stage()
         mac, start = p.mac, p.start
         valid, valid2 = p.valid & mac.valid, p.valid & mac.valid2
+        p.stage(ends=mac.valid & mac.last, ends2=mac.valid2 & mac.last, slot=mac.result_slot)
+        ends, ends2 = p.valid & p.ends, p.valid & p.ends2
 
         reading = Pipeline(m, self.read_valid, read=self.read)
         reading.stage()
@@ -89,18 +91,18 @@ class MacArray(Block):
                     control.slot.eq(mac.slot),
                     control.start.eq(start),
                 ]
-            held = self._hold(m, f"results{index}", lane.sum, valid & mac.last, mac)
-            held2 = self._hold(m, f"results{index}_2", lane.sum2, valid2 & mac.last, mac)
+            held = self._hold(m, f"results{index}", lane.sum, ends, p.slot)
+            held2 = self._hold(m, f"results{index}_2", lane.sum2, ends2, p.slot)
             results.append(Mux(second, held2, held))
 
         reading.stage(sums=select_lanes(results, reading.read.first_lane, self.config.drain))
         m.d.comb += self.sums.eq(reading.sums)
 
-    def _hold(self, m: Module, name: str, total: Signal, done: Signal, mac: data.View) -> Signal:
+    def _hold(self, m: Module, name: str, total: Signal, done: Signal, slot: Signal) -> Signal:
         m.submodules[name] = buffer = memory.Memory(shape=Sum.size, depth=RESULT_SLOTS, init=[])
         write, read = buffer.write_port(), buffer.read_port()
         m.d.comb += [
-            write.addr.eq(mac.result_slot),
+            write.addr.eq(slot),
             write.data.eq(total),
             write.en.eq(done),
             read.addr.eq(self.read.slot),

@@ -125,7 +125,8 @@ class Manager(Block):
         offset = wire(m, "queue_offset", self.bus.address - host.QUEUE_BASE, host.ADDRESS_BITS)[2:]
         inside = wire(m, "in_queues", offset < words)
 
-        starting, network_id = Signal(), Signal(8)
+        starting = Signal()
+        network_id = Signal(8)
         bar = host.QUEUE_BAR.address // 4 + self.bar_port.index
         word = Mux(self.submission.valid, host.QUEUE_NID.address // 4, bar)
         m.d.comb += [

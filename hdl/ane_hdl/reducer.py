@@ -46,8 +46,10 @@ class Inverter(Block):
         )
 
     def build(self, m: Module) -> None:
-        divisor, remainder = Signal(SUM_PRECISION + 1), Signal(SUM_PRECISION + 2)
-        radicand, steps = Signal(_QUOTIENT_BITS), Signal(range(_QUOTIENT_BITS))
+        divisor = Signal(SUM_PRECISION + 1)
+        remainder = Signal(SUM_PRECISION + 2)
+        radicand = Signal(_QUOTIENT_BITS)
+        steps = Signal(range(_QUOTIENT_BITS))
         m.d.sync += [self.done.eq(0), steps.eq(steps - 1)]
         with m.FSM(name="phase"):
             with m.State("IDLE"), m.If(self.start):
@@ -147,7 +149,9 @@ class Reducer(Block):
                 break
             level = [self._combine(a, b) for a, b in zip(level[::2], level[1::2], strict=True)]
 
-        total, started, complete = Signal(signed(WideTerm.width + _PLANE_BITS)), Signal(), Signal()
+        total = Signal(signed(WideTerm.width + _PLANE_BITS))
+        started = Signal()
+        complete = Signal()
         last = p.last
         m.d.sync += complete.eq(p.valid & last)
         with m.If(p.valid):

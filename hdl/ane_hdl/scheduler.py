@@ -41,7 +41,9 @@ class Scheduler(Block):
     def build(self, m: Module) -> None:
         m.submodules.waiting = waiting = memory.Memory(shape=Push, depth=QUEUES, init=[])
         write, read = waiting.write_port(), waiting.read_port(domain="comb")
-        candidate, found, best = Signal(range(QUEUES)), Signal(), Signal(Push)
+        candidate = Signal(range(QUEUES))
+        found = Signal()
+        best = Signal(Push)
         m.d.comb += [
             write.addr.eq(self.push_queue),
             write.data.eq(self.pushed),

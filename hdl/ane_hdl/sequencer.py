@@ -85,7 +85,8 @@ class Sequencer(Block):
                 m.d.comb += phase.eq(op)
         in_taps = wire(m, "in_taps", due == 0)
 
-        channel, upper = Signal(5), Signal()
+        channel = Signal(5)
+        upper = Signal()
         channels = wire(m, "channels", channels_of(tile.share, 0), 6)
         tap_done = Signal()
         kx, ky, first_tap, last_tap, last_stored = self._walk_taps(m, moves & in_taps & tap_done)
@@ -174,8 +175,10 @@ class Sequencer(Block):
         Returns kx, ky, and whether this is the first tap, the last inside the kernel, and the last.
         """
         x, y = self.x, self.y
-        column, row = Signal(5, name="tap_column"), Signal(5, name="tap_row")
-        column_phase, row_phase = Signal(2), Signal(2)
+        column = Signal(5, name="tap_column")
+        row = Signal(5, name="tap_row")
+        column_phase = Signal(2)
+        row_phase = Signal(2)
         loops = [
             (column, x.stride, x.kernel),
             (row, y.stride, y.kernel),

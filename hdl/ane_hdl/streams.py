@@ -41,15 +41,16 @@ class Fifo(Block):
     Latency: 2 cycles. No combinational path crosses it, and it never reads a word being written.
     """
 
-    def __init__(self, shape: Any, depth: int) -> None:
+    def __init__(self, name: str, shape: Any, depth: int) -> None:
         self.width, self.depth = Shape.cast(shape).width, depth
-        self.module_name = f"fifo_{depth}x{self.width}"
+        self.module_name = f"{name}_fifo"
         super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
 
     def build(self, m: Module) -> None:
         m.submodules.store = store = memory.Memory(shape=self.width, depth=self.depth, init=[])
         write, read = store.write_port(), store.read_port()
-        head, tail = Signal(range(self.depth)), Signal(range(self.depth))
+        head = Signal(range(self.depth))
+        tail = Signal(range(self.depth))
         level = count(m, "level", self.depth, up=write.en, down=read.en)
         m.d.comb += [
             self.i.ready.eq(level != self.depth),
@@ -68,7 +69,7 @@ class Fifo(Block):
 
 
 def fifo(m: Module, name: str, shape: Any, depth: int) -> Fifo:
-    m.submodules[name] = queue = Fifo(shape, depth)
+    m.submodules[name] = queue = Fifo(name, shape, depth)
     return queue
 
 

@@ -38,7 +38,9 @@ class Transposer(Block):
         place, block = self.i.payload.place, blocks.o.payload
 
         full = count(m, "full", 2, up=blocks.i.valid, down=fires(blocks.o))
-        filling, opened, corner = Signal(), Signal(), Signal(Coordinate)
+        filling = Signal()
+        opened = Signal()
+        corner = Signal(Coordinate)
         first = wire(m, "first", Mux(opened, corner, place.at), Coordinate)
         closed = pack(
             layout,
@@ -56,8 +58,10 @@ class Transposer(Block):
             m.d.sync += [corner.eq(first), opened.eq(~place.ends_block)]
             m.d.sync += filling.eq(filling ^ place.ends_block)
 
-        emptying, lane = Signal(), Signal(range(lanes))
-        next_row, next_column = Signal.like(block.at.row), Signal.like(block.at.column)
+        emptying = Signal()
+        lane = Signal(range(lanes))
+        next_row = Signal.like(block.at.row)
+        next_column = Signal.like(block.at.column)
         row = wire(m, "row", Mux(lane == 0, block.at.row, next_row))
         column = wire(m, "column", Mux(lane == 0, block.at.column, next_column))
         last = wire(m, "last", lane + 1 == block.pixels)

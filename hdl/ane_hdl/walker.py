@@ -57,11 +57,14 @@ class Walker(Block):
         ]
 
         done = Signal()
-        core, group = Signal(range(LOGICAL_CORES)), Signal(13)
+        core = Signal(range(LOGICAL_CORES))
+        group = Signal(13)
         first_channel, strip, input_index = (
             Signal(SIZE_BITS, name=name) for name in ("first_channel", "strip", "input_index")
         )
-        x, y, member = Signal(LANE_BITS), Signal(15), Signal(range(32))
+        x = Signal(LANE_BITS)
+        y = Signal(15)
+        member = Signal(range(32))
 
         narrow = wire(m, "narrow", (strip | lanes - 1) >= self.x.output)
         width = self.strips[1].width
@@ -106,7 +109,7 @@ class Walker(Block):
             channel=first_channel + member,
             new_group=first_channel == 0,
             round_channels=smaller(remaining, round_size)[:10],
-            cores=smaller(set_size, logical_cores - core)[:5],
+            cores=smaller(set_size, used_cores - core)[:5],
             strip=strip,
             narrow=narrow,
             x=x,

@@ -202,7 +202,8 @@ class WindowAllocator(Block):
         held = Signal(data.StructLayout({name: value.shape() for name, value in values.items()}))
         first_row, new_rows, indent = p.first_row, p.new_rows, p.indent << p.wide
 
-        row, rows_left = Signal(Position), Signal(SPAN_BITS)
+        row = Signal(Position)
+        rows_left = Signal(SPAN_BITS)
         phase = Signal(2)  # a stride longer than the kernel passes over some rows
         element = Signal(SPAN_BITS)
         position = Signal(range(buffer_bytes(self.config)))

@@ -47,9 +47,12 @@ class DescriptorDma(Block):
         valid, word, words_left = self._fetch(m)
 
         header_word = Signal(range(HEADER_WORDS + 1))
-        values_left, target = Signal(7), Signal(PACKET["address"].width + 1)
-        writes_header, writes_register = Signal(), Signal()
-        write_address, value = Signal.like(target), Signal(32)
+        values_left = Signal(7)
+        target = Signal(PACKET["address"].width + 1)
+        writes_header = Signal()
+        writes_register = Signal()
+        write_address = Signal.like(target)
+        value = Signal(32)
         finishing = Signal()
         m.d.sync += [
             writes_header.eq(0),
@@ -80,8 +83,10 @@ class DescriptorDma(Block):
     def _fetch(self, m: Module) -> tuple[Value, Value, Value]:
         """Reads whole 64-byte lines. Returns each wanted word, and how many are left with it."""
         beat, request, beats = self.config.bus_bytes, self.bus.request, self.bus.beats
-        line, unrequested = Signal(32), Signal(range(-DMA_ALIGNMENT, 2**19))
-        position, lead_in = Signal(range(beat // 4)), Signal(range(DMA_ALIGNMENT // 4))
+        line = Signal(32)
+        unrequested = Signal(range(-DMA_ALIGNMENT, 2**19))
+        position = Signal(range(beat // 4))
+        lead_in = Signal(range(DMA_ALIGNMENT // 4))
         words_left = Signal.like(self.words)
 
         m.d.comb += [

@@ -99,10 +99,12 @@ class KernelDma(Block):
 
     def _fetch_tables(self, m: Module) -> tuple[stream.Interface, Value]:
         fetch = stream.Signature(32).create(path=("table_fetch",))
-        core, second_line = Signal(range(LOGICAL_CORES + 1)), Signal()
+        core = Signal(range(LOGICAL_CORES + 1))
+        second_line = Signal()
         used = smaller(1 << self.loops.active_ne, self.loops.channels)
         finished = wire(m, "tables_requested", ~self.kernel.table | (core == used))
-        block, looked_up = Signal(CoefficientBlock), Signal()
+        block = Signal(CoefficientBlock)
+        looked_up = Signal()
         start = Mux(self.kernel.palette, PALETTE_BYTES, 0)
         too_small = block.size < start + TABLE_BYTES
 

@@ -72,7 +72,9 @@ class ReadPort(Block):
         dropping = wire(m, "dropping", self.discard | self.error)
         beat_bits = exact_log2(self.config.bus_bytes)
 
-        pending, request, reader = Signal(), Signal(ReadRequest), Signal(ID_BITS)
+        pending = Signal()
+        request = Signal(ReadRequest)
+        reader = Signal(ID_BITS)
         page_beats = PAGE_BYTES // self.config.bus_bytes
         room = page_beats - request.address[beat_bits : exact_log2(PAGE_BYTES)]
         beats = wire(m, "beats", smaller(request.beats, room), 8)

@@ -60,8 +60,10 @@ class ResultDma(Block):
         )
         word = wire(m, "word", word)
 
-        holding, flushing = Signal(), Signal()
-        held_address, held_strobes = Signal(32), Signal(beat)
+        holding = Signal()
+        flushing = Signal()
+        held_address = Signal(32)
+        held_strobes = Signal(beat)
         held = [Signal(8, name=f"held_byte{index}") for index in range(beat)]
         same_word = wire(m, "same_word", holding & (address == held_address))
         leaves = holding & (flushing | p.valid & ~same_word)

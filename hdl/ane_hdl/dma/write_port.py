@@ -57,8 +57,11 @@ class WritePort(Block):
             m, "unanswered", MAX_UNANSWERED, up=fires(addresses.i), down=self.b.valid
         )
 
-        holding, held = Signal(), Signal(beat_layout(self.config), reset_less=True)
-        start, following, length = Signal(32), Signal(32), Signal(range(MAX_BURST))
+        holding = Signal()
+        held = Signal(beat_layout(self.config), reset_less=True)
+        start = Signal(32)
+        following = Signal(32)
+        length = Signal(range(MAX_BURST))
         continues = wire(
             m,
             "continues",

@@ -1,0 +1,283 @@
+"""Collects one elaborated block into the parts of a Verilog module."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from amaranth.hdl import Fragment, Instance, MemoryInstance, Shape, Signal, Value
+from amaranth.hdl._ast import Assign, Concat, Operator, SignalDict, Slice, Switch
+
+from ane_hdl.verilog.keywords import identifier
+from ane_hdl.verilog.lowering import Lowering, fields_of
+from ane_hdl.verilog.nodes import Node, Variable
+
+
+@dataclass(eq=False)
+class Store:
+    """`target[low +: value.width] <= value`, in the word `address` if the target is a memory."""
+
+    target: Variable
+    low: int
+    value: Node
+    address: Node | None = None
+
+
+@dataclass(eq=False)
+class Branches:
+    """An if, else-if chain."""
+
+    arms: list[tuple[Node, list["Statement"]]]
+
+
+Statement = Store | Branches
+
+
+@dataclass(eq=False)
+class Child:
+    module: str
+    name: str
+    parameters: dict[str, Any]
+    connections: dict[str, Node] = field(default_factory=dict)
+
+
+def _stores(statement: Statement) -> Iterator[Variable]:
+    if isinstance(statement, Store):
+        yield statement.target
+    else:
+        for _, body in statement.arms:
+            for inner in body:
+                yield from _stores(inner)
+
+
+def _join_branches(statements: list[Statement]) -> list[Statement]:
+    """Joins plain `if`s on one condition, unless that would reorder stores to one register."""
+    joined: list[Statement] = []
+    open_ifs: dict[Node, tuple[int, list[Statement]]] = {}
+    last_store: dict[Variable, int] = {}
+    for statement in statements:
+        targets, place = set(_stores(statement)), len(joined)
+        if isinstance(statement, Branches) and len(statement.arms) == 1:
+            condition, body = statement.arms[0]
+            earlier = open_ifs.get(condition)
+            if earlier and all(last_store.get(target, 0) <= earlier[0] for target in targets):
+                place = earlier[0]
+                earlier[1].extend(body)
+            else:
+                open_ifs[condition] = (place, body)
+        if place == len(joined):
+            joined.append(statement)
+        last_store |= dict.fromkeys(targets, place)
+    return joined
+
+
+class Netlist:
+    """A fragment with its plain submodules flattened into it; instances stay instances."""
+
+    def __init__(self, fragment: Fragment, ports: list[tuple[str, bool, Signal]]) -> None:
+        self._taken: set[str] = set()
+        self._fields: Any = SignalDict()
+        clock, self.reset = Variable(self.claim("clk"), 1), Variable(self.claim("rst"), 1)
+        self._lower = Lowering(self._variables, clock, self.reset)
+        self.nodes = self._lower.nodes
+        self.ports = {clock: True, self.reset: True}
+        """Whether each is an input."""
+        self.wires: dict[Variable, Node] = {}
+        self.registers: dict[Variable, None] = {}
+        self.memories: dict[Variable, list[int]] = {}
+        self.child_outputs: dict[Variable, None] = {}
+        self.children: list[Child] = []
+        self.connections: set[Variable] = set()
+        """Wires that exist only because a memory's or a child's input is a signal."""
+
+        for name, is_input, signal in ports:
+            self.ports |= dict.fromkeys(self._variables(signal, name), is_input)
+        fragments = list(self._flatten(fragment, ""))
+        statements: list[Statement] = []
+        for name, part in fragments:
+            if isinstance(part, Instance):
+                self._name_child(name, part)
+            elif isinstance(part, MemoryInstance):
+                self._name_memory_ports(name, part)
+        for _, part in fragments:
+            statements += self._logic(part)
+        for name, part in fragments:
+            if isinstance(part, MemoryInstance):
+                statements += self._memory(name, part)
+        for child, part in zip(
+            self.children, (p for _, p in fragments if isinstance(p, Instance)), strict=True
+        ):
+            for port, (value, _) in part.ports.items():
+                if len(value):
+                    child.connections[identifier(port)] = self._lower.whole(value)
+        self.statements = _join_branches(statements)
+
+    def claim(self, wanted: str) -> str:
+        base = name = identifier(re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_") or "net")
+        number = 1
+        while name in self._taken:
+            number += 1
+            name = f"{base}_{number}"
+        self._taken.add(name)
+        return name
+
+    def _variables(self, signal: Signal, name: str | None = None) -> list[Variable]:
+        if signal not in self._fields:
+            variables, init = [], signal.init
+            for suffix, width in fields_of(signal):
+                full = self.claim((name or signal.name) + suffix)
+                variables.append(Variable(full, width, init % 2**width, not signal.reset_less))
+                init >>= width
+            self._fields[signal] = variables
+        return list(self._fields[signal])
+
+    def _flatten(self, fragment: Fragment, name: str) -> Iterator[tuple[str, Fragment]]:
+        yield name, fragment
+        for inner, inner_name, _ in fragment.subfragments:
+            yield from self._flatten(inner, "_".join(filter(None, (name, inner_name or "unit"))))
+
+    def _name_connection(self, value: Value, name: str) -> None:
+        if isinstance(value, Signal) and value not in self._fields:
+            self.connections.update(self._variables(value, name))
+
+    def _name_memory_ports(self, name: str, memory: MemoryInstance) -> None:
+        for port in memory._read_ports:
+            self._variables(port._data, f"{name}__data")
+        for port in memory._write_ports:
+            self._name_connection(port._data, f"{name}__write_data")
+        for role, ports in (("read", memory._read_ports), ("write", memory._write_ports)):
+            for port in ports:
+                self._name_connection(port._addr, f"{name}__{role}_address")
+                self._name_connection(port._en, f"{name}__{role}")
+
+    def _when(self, condition: Node, body: list[Statement]) -> list[Statement]:
+        """A memory port's `if`, on what drives its enable, so that it can join others."""
+        if condition.op == "var" and (enable := condition.variable) in self.connections:
+            assert enable is not None
+            condition = self.wires.get(enable) or self.nodes.const(enable.init, 1)
+        return body if condition is self.nodes.const(1, 1) else [Branches([(condition, body)])]
+
+    def _name_child(self, name: str, instance: Instance) -> None:
+        self.children.append(Child(instance.type, self.claim(name), dict(instance.parameters)))
+        for port, (value, direction) in instance.ports.items():
+            signal = value.value if isinstance(value, Slice) else value
+            if not isinstance(signal, Signal):
+                continue
+            wire_name = f"{name}__{port if signal is value else signal.name}"
+            if direction == "o":
+                self.child_outputs |= dict.fromkeys(self._variables(signal, wire_name))
+            else:
+                self._name_connection(signal, wire_name)
+
+    def _memory(self, name: str, memory: MemoryInstance) -> list[Statement]:
+        n, data = self.nodes, memory._data
+        array = Variable(self.claim(name), Shape.cast(data.shape).width)
+        self.memories[array] = data.init._raw
+
+        def address_of(port: Any) -> Node:
+            address = self._lower.whole(port._addr)
+            return address if address.width else n.const(0, 1)
+
+        statements: list[Statement] = []
+        for port in memory._read_ports:
+            if port._transparent_for or port._domain not in ("comb", "sync"):
+                raise NotImplementedError(f"{name} has a read port that is transparent or not sync")
+            word = n.make("word", array.width, address_of(port), variable=array)
+            stores = list(self._targets(port._data, word))
+            if port._domain == "comb":
+                self.wires |= {store.target: store.value for store in stores}
+                continue
+            for store in stores:
+                store.target.resets = False
+                self.registers[store.target] = None
+            statements += self._when(self._lower.whole(port._en), [*stores])
+        for port in memory._write_ports:
+            address, size = address_of(port), port._granularity
+            word, enables = self._lower.whole(port._data), self._lower.whole(port._en)
+            body: list[Statement] = [Store(array, 0, word, address)]
+            if enables.width > 1:
+                lanes = (
+                    Store(array, i, n.slice(word, i, size), address)
+                    for i in range(0, word.width, size)
+                )
+                body = [Branches([(n.slice(enables, i, 1), [s])]) for i, s in enumerate(lanes)]
+            statements += self._when(n.any(enables), body)
+        return statements
+
+    def _logic(self, fragment: Fragment) -> list[Statement]:
+        if unknown := set(fragment.statements) - {"comb", "sync"}:
+            raise NotImplementedError(f"a block has one clock domain, not {', '.join(unknown)}")
+        self.wires |= self._settle(self._statements(fragment.statements.get("comb", [])), {})
+        statements = self._statements(fragment.statements.get("sync", []))
+        self.registers |= dict.fromkeys(v for statement in statements for v in _stores(statement))
+        return statements
+
+    def _spans(self, target: Value) -> list[tuple[Variable, int, int]]:
+        """The variables behind an assignable value, with the first bit and width in each."""
+        if isinstance(target, Signal):
+            return [(variable, 0, variable.width) for variable in self._variables(target)]
+        if isinstance(target, Operator) and target.operator in ("u", "s"):
+            return self._spans(target.operands[0])
+        if isinstance(target, Concat):
+            return [span for part in target.parts for span in self._spans(part)]
+        if not isinstance(target, Slice):
+            raise NotImplementedError(f"cannot assign to {target!r} in Verilog")
+        spans, start = [], 0
+        for variable, low, width in self._spans(target.value):
+            first, end = max(target.start - start, 0), min(target.stop - start, width)
+            if first < end:
+                spans.append((variable, low + first, end - first))
+            start += width
+        return spans
+
+    def _targets(self, target: Value, source: Value | Node) -> Iterator[Store]:
+        cut = self.nodes.slice if isinstance(source, Node) else self._lower.bits
+        start = 0
+        for variable, low, width in self._spans(target):
+            yield Store(variable, low, cut(source, start, width))
+            start += width
+
+    def _statements(self, statements: Any) -> list[Statement]:
+        result: list[Statement] = []
+        for statement in statements:
+            if isinstance(statement, Assign):
+                result += self._targets(statement.lhs, statement.rhs)
+                continue
+            if not isinstance(statement, Switch):
+                raise NotImplementedError(f"cannot write {statement!r} as Verilog")
+            arms = [
+                (self._lower.matches(statement.test, patterns), self._statements(body))
+                for patterns, body, _ in statement.cases
+            ]
+            while arms and not arms[-1][1]:
+                arms.pop()
+            result += [Branches(arms)] if arms else []
+        return result
+
+    def _settle(
+        self, statements: list[Statement], outer: dict[Variable, Node]
+    ) -> dict[Variable, Node]:
+        """What combinational statements leave in each variable: as expressions, so no latches."""
+        n = self.nodes
+        values: dict[Variable, Node] = {}
+
+        def current(variable: Variable) -> Node:
+            return (
+                values.get(variable)
+                or outer.get(variable)
+                or n.const(variable.init, variable.width)
+            )
+
+        for statement in statements:
+            if isinstance(statement, Store):
+                old, end = current(statement.target), statement.low + statement.value.width
+                kept = n.slice(old, 0, statement.low), n.slice(old, end, old.width - end)
+                values[statement.target] = n.cat([kept[0], statement.value, kept[1]])
+                continue
+            arms = [(test, self._settle(body, outer | values)) for test, body in statement.arms]
+            for variable in dict.fromkeys(_stores(statement)):
+                result = unchanged = current(variable)
+                for test, changed in reversed(arms):
+                    result = n.mux(test, changed.get(variable, unchanged), result)
+                values[variable] = result
+        return values

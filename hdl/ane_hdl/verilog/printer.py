@@ -1,0 +1,203 @@
+"""Prints a netlist as a Verilog-2005 module."""
+
+import textwrap
+from collections.abc import Iterator
+
+from ane_hdl.verilog.netlist import Branches, Child, Netlist, Statement, Store
+from ane_hdl.verilog.nodes import Node, Variable
+from ane_hdl.verilog.placement import Placement
+
+_COLUMNS = 100
+_UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
+_CHAINS = ("&", "|", "^", "+")
+
+
+def _range(width: int) -> str:
+    return f"[{width - 1}:0] " if width > 1 else ""
+
+
+def _bits(low: int, width: int) -> str:
+    return f"[{low + width - 1}:{low}]" if width > 1 else f"[{low}]"
+
+
+def _literal(value: int, width: int) -> str:
+    if width == 1:
+        return f"1'b{value}"
+    return f"{width}'d{value}" if value < 256 else f"{width}'h{value:x}"
+
+
+def _wrapped(depth: int, text: str) -> list[str]:
+    indent = "  " * depth
+    if len(indent) + len(text) <= _COLUMNS:
+        return [indent + text]
+    return textwrap.wrap(
+        text,
+        _COLUMNS,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+class Printer:
+    def __init__(self, netlist: Netlist) -> None:
+        self._netlist = netlist
+        self._placement = Placement(netlist)
+
+    def module(self, name: str, comment: str) -> str:
+        netlist = self._netlist
+        ports = [self._port(port, is_input) for port, is_input in netlist.ports.items()]
+        header = [f"// {line}".rstrip() for line in comment.splitlines()]
+        header += [f"module {name} (", ",\n".join(f"  {port}" for port in ports), ");"]
+        sections = [
+            [*header, *self._declarations()],
+            [*self._assignments()],
+            *([*self._child(child)] for child in netlist.children),
+            [*self._process()],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\nendmodule\n"
+
+    def _port(self, port: Variable, is_input: bool) -> str:
+        if port in self._netlist.registers:
+            return f"output {self._register(port)}"
+        return f"{'input' if is_input else 'output'} wire {_range(port.width)}{port.name}"
+
+    @staticmethod
+    def _register(variable: Variable) -> str:
+        return f"reg {_range(variable.width)}{variable.name} = {_literal(variable.init, variable.width)}"
+
+    def _declarations(self) -> Iterator[str]:
+        netlist = self._netlist
+        for register in netlist.registers:
+            if register not in netlist.ports:
+                yield f"  {self._register(register)};"
+        for wire in (*netlist.child_outputs, *self._placement.undriven):
+            if wire not in netlist.ports:
+                yield f"  wire {_range(wire.width)}{wire.name};"
+        for array, words in netlist.memories.items():
+            index = netlist.claim(f"{array.name}_index")
+            yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
+            yield f"  integer {index};"
+            yield "  initial begin"
+            yield f"    for ({index} = 0; {index} < {len(words)}; {index} = {index} + 1)"
+            yield f"      {array.name}[{index}] = {_literal(0, array.width)};"
+            for address, word in enumerate(words):
+                if word:
+                    yield f"    {array.name}[{address}] = {_literal(word % 2**array.width, array.width)};"
+            yield "  end"
+
+    def _assignments(self) -> Iterator[str]:
+        ports = {port.name for port in self._netlist.ports}
+        for wire in self._placement.undriven:
+            yield f"  assign {wire.name} = {_literal(wire.init, wire.width)};"
+        for name, node in self._placement.definitions.get(None, []):
+            start = "assign " if name in ports else f"wire {_range(node.width)}"
+            yield from _wrapped(1, f"{start}{name} = {self._definition(name, node)};")
+
+    def _child(self, child: Child) -> Iterator[str]:
+        parameters = ", ".join(f".{name}({value})" for name, value in child.parameters.items())
+        yield f"  {child.module} {f'#({parameters}) ' if parameters else ''}{child.name} ("
+        for index, (port, node) in enumerate(child.connections.items(), 1):
+            comma = "," if index < len(child.connections) else ""
+            yield from _wrapped(2, f".{port}({self._text(node)}){comma}")
+        yield "  );"
+
+    def _process(self) -> Iterator[str]:
+        netlist = self._netlist
+        if not netlist.statements:
+            return
+        yield f"  always @(posedge clk) begin : {netlist.claim('update')}"
+        for scope, definitions in self._placement.definitions.items():
+            if scope is not None:
+                yield from (f"    reg {_range(node.width)}{name};" for name, node in definitions)
+        yield from self._body(netlist.statements, 2)
+        if resetting := [register for register in netlist.registers if register.resets]:
+            yield f"    if ({netlist.reset.name}) begin"
+            yield from (f"      {r.name} <= {_literal(r.init, r.width)};" for r in resetting)
+            yield "    end"
+        yield "  end"
+
+    def _body(self, statements: list[Statement], depth: int) -> Iterator[str]:
+        for name, node in self._placement.definitions.get(id(statements), []):
+            yield from _wrapped(depth, f"{name} = {self._definition(name, node)};")
+        for statement in statements:
+            if isinstance(statement, Branches):
+                yield from self._branches(statement, depth)
+            else:
+                yield from _wrapped(
+                    depth, f"{self._target(statement)} <= {self._text(statement.value)};"
+                )
+
+    def _branches(self, branches: Branches, depth: int) -> Iterator[str]:
+        for index, (condition, body) in enumerate(branches.arms):
+            otherwise = index > 0 and condition is self._netlist.nodes.const(1, 1)
+            test = "" if otherwise else f"if ({self._text(condition)}) "
+            yield from _wrapped(depth, f"{'end else ' if index else ''}{test}begin")
+            yield from self._body(body, depth + 1)
+            if otherwise:
+                break
+        yield "  " * depth + "end"
+
+    def _target(self, store: Store) -> str:
+        word = "" if store.address is None else f"[{self._index(store.address)}]"
+        whole = store.value.width == store.target.width
+        return store.target.name + word + ("" if whole else _bits(store.low, store.value.width))
+
+    def _definition(self, name: str, node: Node) -> str:
+        return self._spell(node) if self._placement.names.get(node) == name else self._text(node)
+
+    def _resolve(self, node: Node) -> Node:
+        """The expression itself, for a wire that has no name of its own."""
+        while node not in self._placement.names and (driver := self._placement.driver(node)):
+            node = driver
+        return node
+
+    def _text(self, node: Node) -> str:
+        node = self._resolve(node)
+        if node.op == "const":
+            return self._spell(node)
+        return self._placement.names.get(node) or self._spell(node)
+
+    def _index(self, node: Node) -> str:
+        """Simulators disagree on whether a sum in an index wraps; in braces it must."""
+        text = self._text(node)
+        return text if text == self._operand(node) else f"{{{text}}}"
+
+    def _operand(self, node: Node, chain: str = "") -> str:
+        node = self._resolve(node)
+        enclosed = node.op in ("const", "slice", "part", "word", "cat", "repeat", "~", chain)
+        return (
+            self._text(node)
+            if enclosed or node in self._placement.names
+            else f"({self._text(node)})"
+        )
+
+    def _spell(self, node: Node) -> str:
+        op, args, names = node.op, node.args, self._placement.names
+        if op == "const":
+            return _literal(node.number, node.width)
+        if op == "slice":
+            return names[args[0]] + _bits(node.number, node.width)
+        if op == "part":
+            return f"{names[args[0]]}[{self._index(args[1])} +: {node.width}]"
+        if op == "word":
+            assert node.variable is not None
+            return f"{node.variable.name}[{self._index(args[0])}]"
+        if op == "cat":
+            return "{" + ", ".join(map(self._text, reversed(args))) + "}"
+        if op == "repeat":
+            return f"{{{node.width // args[0].width}{{{self._text(args[0])}}}}}"
+        if op == "mux":
+            select, if_true = map(self._operand, args[:2])
+            return f"{select} ? {if_true} : {self._operand(args[2], 'mux')}"
+        if op in _UNARY:
+            text = self._operand(args[0])
+            return _UNARY[op] + (f"({text})" if text.startswith("~") else text)
+        if not node.number:
+            left = self._operand(args[0], op if op in _CHAINS else "")
+            return f"{left} {op} {self._operand(args[1])}"
+        left, right = (f"$signed({self._text(arg)})" for arg in args)
+        if op == ">>":
+            return f"$unsigned({left} >>> {self._operand(args[1])})"
+        return f"$unsigned({left} * {right})" if op == "*" else f"{left} {op} {right}"
