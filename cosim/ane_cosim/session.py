@@ -30,7 +30,7 @@ def engine_design(config: Config, factory: str = "ane_cosim.harness.system:Syste
         factory,
         (config,),
         shared_modules=("ane_mac_array",) if large and config.cores > 1 else (),
-        optimisation="-O2" if large else "-O1",
+        optimisation="-O2" if large else "-Og",
     )
 
 
@@ -87,6 +87,11 @@ class Session:
                 self._design, self.simulator, waves=self._waves, progress=self._progress
             )
         return self._simulation
+
+    @property
+    def machine(self) -> Machine:
+        """The golden model, in the state that the hardware should be in."""
+        return self._machine
 
     def check(
         self,

@@ -20,7 +20,7 @@ from ane_golden import AneError, MismatchError, ToolError
 from ane_hdl.config import PRESETS
 
 CASE_SECONDS = 1800.0
-_SETTINGS = pytest.StashKey[Settings]()
+SETTINGS = pytest.StashKey[Settings]()
 _TOOL_FAILED = pytest.StashKey[bool]()
 Running = TypeVar("Running", Session, Simulation)
 
@@ -40,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     option, preset = config.option, PRESETS[config.option.ane_preset]
     cores, lanes = option.ane_cores or preset.cores, option.ane_lanes or preset.lanes
-    config.stash[_SETTINGS] = Settings(
+    config.stash[SETTINGS] = Settings(
         preset=option.ane_preset,
         config=replace(preset, cores=cores, lanes=lanes),
         simulator=str(find_simulator(option.ane_sim).name),
@@ -52,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A bench that takes `random_index` runs once for each random case."""
     if "random_index" in metafunc.fixturenames:
-        metafunc.parametrize("random_index", range(metafunc.config.stash[_SETTINGS].random_cases))
+        metafunc.parametrize("random_index", range(metafunc.config.stash[SETTINGS].random_cases))
 
 
 @pytest.hookimpl(trylast=True)
@@ -78,9 +78,9 @@ def pytest_runtest_makereport(
         if isinstance(error, ToolError):
             item.config.stash[_TOOL_FAILED] = True
             report.user_properties.append(("exit_status", error.exit_status))
-        command = item.config.stash[_SETTINGS].reproduce(item.name)
+        command = item.config.stash[SETTINGS].reproduce(item.name)
         report.longrepr = f"{error if expected else report.longreprtext}\nReproduce: {command}"
-        item.config.stash[_POOL].close()
+        item.config.stash[POOL].close()
     return report
 
 
@@ -115,25 +115,25 @@ class Pool:
                 stack.callback(self._running.popitem()[1].close)
 
 
-_POOL = pytest.StashKey[Pool]()
+POOL = pytest.StashKey[Pool]()
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    session.config.stash[_POOL] = Pool(session.config.stash[_SETTINGS])
+    session.config.stash[POOL] = Pool(session.config.stash[SETTINGS])
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    session.config.stash[_POOL].close()
+    session.config.stash[POOL].close()
 
 
 @pytest.fixture
 def settings(request: pytest.FixtureRequest) -> Settings:
-    return request.config.stash[_SETTINGS]
+    return request.config.stash[SETTINGS]
 
 
 @pytest.fixture
 def pool(request: pytest.FixtureRequest) -> Iterator[Pool]:
-    shared, folder = request.config.stash[_POOL], request.config.option.ane_waves
+    shared, folder = request.config.stash[POOL], request.config.option.ane_waves
     if folder is not None:
         shared.waves = folder / (re.sub(r"\W+", "-", request.node.name).strip("-") + ".vcd")
     yield shared

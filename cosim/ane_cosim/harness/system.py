@@ -1,7 +1,7 @@
 """The engine with its DRAM."""
 
 from amaranth.hdl import Module
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, Member
 from ane_hdl.engine import Engine
 
 from ane_cosim.harness.dram import DRAM_PORTS, Dram
@@ -16,16 +16,17 @@ class System(Block):
 
     module_name = "system"
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, more_ports: dict[str, Member] | None = None) -> None:
         self.engine, self.dram = Engine(config), Dram(config.bus_bytes)
         self.storage = self.dram.storage
         ports = self.engine.signature.members.items()
         host_ports = {name: member for name, member in ports if not name.startswith(_MEMORY_BUS)}
-        super().__init__(host_ports | DRAM_PORTS)
+        self._passed_on = host_ports | DRAM_PORTS
+        super().__init__(self._passed_on | (more_ports or {}))
 
     def build(self, m: Module) -> None:
         m.submodules.engine, m.submodules.dram = self.engine, self.dram
-        for name, member in self.signature.members.items():
+        for name, member in self._passed_on.items():
             inner = getattr(self.dram if name in DRAM_PORTS else self.engine, name)
             outer = getattr(self, name)
             m.d.comb += inner.eq(outer) if member.flow == In else outer.eq(inner)

@@ -14,7 +14,7 @@ from ane_cosim.sim import cache
 
 STORAGE_VERILOG = Path(__file__).parent.parent / "harness" / "storage.v"
 _SOURCE_PACKAGES = ("ane_hdl", "ane_golden.regmap", "ane_cosim.harness")
-_PORT = re.compile(r"^\s*(input|output) (?:\[\d+:0\] )?(\w+);", re.MULTILINE)
+_PORT = re.compile(r"^  (input|output) (?:wire|reg) (?:\[\d+:0\] )?(\w+)", re.MULTILINE)
 
 
 def top_ports(modules: dict[str, str]) -> dict[str, bool]:
@@ -45,10 +45,12 @@ class Design:
     """Each must have a `repr` that says everything about it."""
     shared_modules: tuple[str, ...] = ()
     """Large modules with many instances, which Verilator should compile only once."""
-    optimisation: str = "-O1"
+    optimisation: str = "-Og"
     """For the C++ compiler: more is slower to build and faster to run."""
     edits: tuple[tuple[str, str], ...] = ()
     """Replacements made in the Verilog, to show that a bench notices a planted bug."""
+    coverage: Path | None = None
+    """A folder, in which Verilator leaves a file of line and toggle counts after each run."""
 
     def block(self) -> Any:
         return pkgutil.resolve_name(self.factory)(*self.arguments)

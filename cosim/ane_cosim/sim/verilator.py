@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -45,13 +46,14 @@ def command(
     flags = [*_FLAGS, "--top-module", top]
     flags += ["--hierarchical"] if shared else []
     flags += tracing.verilator_build_flags() if trace else []
+    flags += ["--coverage-line", "--coverage-toggle"] if design.coverage else []
     make_flags = [
         f"OPT_FAST={design.optimisation}",
         "OPT_GLOBAL=-O2",
         f"USER_LDLIBS=-Wl,-rpath,{libs} -L{libs} -lcocotbvpi_verilator",
     ]
     toolchain = (simulator, version("cocotb"))
-    runtime = cache.entry_path("runtime", toolchain, trace, bool(shared))
+    runtime = cache.entry_path("runtime", toolchain, trace, bool(shared), bool(design.coverage))
 
     def build(entry: Path) -> None:
         on_build()
@@ -68,7 +70,10 @@ def command(
     entry = cache.ensure(
         cache.entry_path("verilator", toolchain, sources, flags, make_flags), build
     )
-    return [str(entry / _EXECUTABLE), *(tracing.verilator_run_flags() if trace else [])]
+    run_flags = list(tracing.verilator_run_flags()) if trace else []
+    if design.coverage:
+        run_flags.append(f"+verilator+coverage+file+{design.coverage / uuid.uuid4().hex}.dat")
+    return [str(entry / _EXECUTABLE), *run_flags]
 
 
 def _control_file(top: str, ports: dict[str, bool], shared: list[str]) -> str:

@@ -6,7 +6,7 @@ one keeps the names, the struct fields and the `if`s of the source. The tests co
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from amaranth.hdl import ClockSignal, Fragment, Instance, ResetSignal, Signal, Value
@@ -57,20 +57,25 @@ class _Emitter:
             raise TypeError(f"two different blocks are both named {block.module_name}")
         return Instance(self._prefix + block.module_name, *connections)
 
-    def modules(self) -> Iterator[tuple[str, str]]:
+    def modules(self, rewrite: Callable[[str, Netlist], None] | None) -> Iterator[tuple[str, str]]:
         while self._pending:
             self._current = block = self._pending.pop()
             netlist = Netlist(Fragment.get(block, self), list(_ports(block)))
             name = self._prefix + block.module_name
+            if rewrite is not None:
+                rewrite(name, netlist)
             comment = inspect.cleandoc(type(block).__doc__ or "")
             yield name, Printer(netlist).module(name, comment)
 
 
-def emit(block: Block, prefix: str = "ane_") -> dict[str, str]:
+def emit(
+    block: Block, prefix: str = "ane_", *, rewrite: Callable[[str, Netlist], None] | None = None
+) -> dict[str, str]:
     """Verilog for `block` and all inside it, by module name, the top first.
 
     Nested ports and struct fields are flattened with `__`, and a reserved word gains a `_`.
-    Every module has `clk` and a synchronous, active-high `rst`.
+    Every module has `clk` and a synchronous, active-high `rst`. `rewrite` may change each
+    module's netlist before it is printed, as mutation testing does.
     """
-    top, *others = _Emitter(block, prefix).modules()
+    top, *others = _Emitter(block, prefix).modules(rewrite)
     return dict([top, *sorted(others)])
