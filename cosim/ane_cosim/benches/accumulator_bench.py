@@ -33,7 +33,8 @@ def _accumulate(pool: Pool, rng: np.random.Generator, terms: Array, start: Array
     inputs = {name: values.ravel().repeat(repeats) for name, values in ports.items()}
     inputs["valid"] = np.isin(np.arange(repeats.sum()), taken)
     player = VectorPlayer(pool, "ane_hdl.accumulator:Accumulator", slots=MAX_CHUNK_CHANNELS)
-    return wires.totals(player.play(int(repeats.sum()), inputs)["sum"][taken]).reshape(terms.shape)
+    sums = player.play(int(repeats.sum()) + 1, inputs)["sum"]
+    return wires.totals(sums[taken + 1]).reshape(terms.shape)
 
 
 @pytest.mark.parametrize("data", ["ordinary", "saturating", "infinities", "int8"])

@@ -31,7 +31,7 @@ _CONTAINER_RESULTS: dict[str, tuple[list[object], object]] = {
 
 def _require_bits(hardware: Array, reference: Array) -> None:
     ours, theirs = (array.astype("<f2").view("<u2").ravel() for array in (hardware, reference))
-    wires.require_equal(ours, theirs, ["against the reference, element"], wires.show_half)
+    wires.require_equal(ours, theirs, ["element"], wires.show_half, source="reference")
 
 
 @pytest.mark.parametrize("path", corpus.files("programs/*.anec"))

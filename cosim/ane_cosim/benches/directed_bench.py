@@ -20,7 +20,7 @@ def test_directed(name: str, engine: EngineBench, rng: np.random.Generator) -> N
 
 def _require_reading(outputs: dict[str, Array], reading: ArrayLike) -> None:
     hardware, chip = outputs["out0"].view("<u2").ravel(), to_bits(np.ravel(reading))
-    wires.require_equal(hardware, chip, ["against the chip's reading, element"], wires.show_half)
+    wires.require_equal(hardware, chip, ["element"], wires.show_half, source="expected")
 
 
 def test_m1_saturation(engine: EngineBench) -> None:
@@ -38,8 +38,10 @@ def _activate(engine: EngineBench, table: Table, x: Array) -> dict[str, Array]:
 
 
 def test_tanh_samples(engine: EngineBench) -> None:
+    """An M1's table holds tanh(i/8). At 4 itself the table has ended, so the last is read below."""
     x = np.arange(33) / 8
-    _require_reading(_activate(engine, tables.tanh(), x), np.tanh(x))
+    inside = np.minimum(x, np.nextafter(np.float16(4), np.float16(0)))
+    _require_reading(_activate(engine, tables.tanh(), inside), np.tanh(x))
 
 
 def test_impulse_triangle(engine: EngineBench) -> None:

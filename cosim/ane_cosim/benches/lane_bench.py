@@ -13,6 +13,8 @@ from ane_golden.fp16 import Array
 from ane_hdl.formats import Byte
 from ane_hdl.lane import PRODUCT_LATENCY
 
+_SUM_LATENCY = PRODUCT_LATENCY + 1
+
 
 @pytest.mark.parametrize("data", stimulus.DATA)
 def test_lane(
@@ -43,12 +45,12 @@ def test_lane(
         inputs[f"busy{mac}"] = np.array(1)
         for port, values in control.items():
             inputs[f"control{mac}__{port}"] = np.pad(values[own].ravel(), (PRODUCT_LATENCY, 0))
-    cycles = steps.total.size // len(macs) + PRODUCT_LATENCY
+    cycles = steps.total.size // len(macs) + _SUM_LATENCY
     outputs = VectorPlayer(pool, "ane_hdl.lane:Lane").play(cycles, inputs)
 
     totals = np.empty_like(steps.total)
     for mac, own in macs.items():
-        totals[own] = wires.totals(outputs[f"sum{mac}"][PRODUCT_LATENCY:]).reshape(step[own].shape)
+        totals[own] = wires.totals(outputs[f"sum{mac}"][_SUM_LATENCY:]).reshape(step[own].shape)
     wires.require_equal(
         totals,
         steps.total,

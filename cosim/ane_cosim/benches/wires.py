@@ -68,8 +68,9 @@ def require_equal(
     axes: Sequence[str],
     show: Callable[..., str],
     context: Callable[[tuple[int, ...]], str] = lambda _: "",
+    source: str = "golden",
 ) -> None:
-    """Fail with the first element that differs, named by `axes`."""
+    """Fail with the first element that differs, named by `axes`. `golden` is from `source`."""
     if hardware.shape != golden.shape:
         raise MismatchError(f"the hardware gave {hardware.shape} results, not {golden.shape}")
     wrong = np.argwhere(hardware != golden)
@@ -78,5 +79,5 @@ def require_equal(
         place = ", ".join(f"{axis} {index}" for axis, index in zip(axes, at, strict=True))
         raise MismatchError(
             f"{place}{context(at)}: hardware {show(hardware[at].item())}, "
-            f"golden {show(golden[at].item())}; {len(wrong)} of {golden.size} differ"
+            f"{source} {show(golden[at].item())}; {len(wrong)} of {golden.size} differ"
         )

@@ -1,6 +1,6 @@
 """One core, with just enough around it to be driven a command at a time."""
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Module, Shape, Signal, Value
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
@@ -14,7 +14,7 @@ _OWN = ("take", "fetch", "fill")
 
 
 class CoreRig(Block):
-    """Has the core's ports, but for these differences.
+    """Has the core's ports as plain bits, but for these differences.
 
     offer: `command` is taken if the core is `ready`
     activations: come with their command; the rig delays them
@@ -25,7 +25,11 @@ class CoreRig(Block):
 
     def __init__(self, config: Config) -> None:
         self.core, self.storage = Core(config), Storage(config.bus_bytes)
-        self._passed = {n: p for n, p in self.core.signature.members.items() if n not in _OWN}
+        self._passed = {
+            name: member.flow(Shape.cast(member.shape).width)
+            for name, member in self.core.signature.members.items()
+            if name not in _OWN
+        }
         super().__init__({**STORAGE_PORTS, **self._passed, "offer": In(1)})
 
     def build(self, m: Module) -> None:
