@@ -3,7 +3,7 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 PYTHON ?= python3
 JOBS ?= auto
-SOURCES := golden hdl compiler cosim waveforms tests
+SOURCES := golden hdl compiler cosim waveforms examples tests
 
 .PHONY: regress test lint format env clean
 
@@ -42,7 +42,7 @@ endif
 .venv/.created: export MAMBA_ALWAYS_YES = true
 
 .venv/.installed: .venv/.created pyproject.toml
-	$(BIN)/python -m pip install --quiet --editable ".[dev,synth]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,coreml,synth]"
 	touch $@
 
 clean:

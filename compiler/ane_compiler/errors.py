@@ -1,0 +1,52 @@
+"""What can go wrong in compiling."""
+
+from typing import TYPE_CHECKING
+
+from ane_golden import InputError, ToolError
+
+if TYPE_CHECKING:
+    from ane_compiler.placement import Placement
+
+
+class ModelError(InputError):
+    """A model that cannot be read, or that does not fit the inputs and options given."""
+
+
+class Refusal(Exception):
+    """One node cannot go on the engine: the constraint in its way, and a rewrite that avoids it."""
+
+    def __init__(self, constraint: str, rewrite: str) -> None:
+        super().__init__(constraint, rewrite)
+        self.constraint = constraint
+        self.rewrite = rewrite
+
+
+class PlacementError(ModelError):
+    """Nodes that cannot go on the engine. The message lists them all; `placement` has the rest."""
+
+    def __init__(self, placement: "Placement") -> None:
+        lines = [
+            printable(f"  {n.name!r} ({n.operator}): {n.constraint}. Rewrite: {n.rewrite}.")
+            for n in placement.nodes
+            if n.constraint
+        ]
+        count = "1 node" if len(lines) == 1 else f"{len(lines)} nodes"
+        remedy = "Rewrite as shown, or let `anesim run --allow-host` use onnxruntime there."
+        super().__init__("\n".join([f"{count} cannot run on the engine. {remedy}", *lines]))
+        self.placement = placement
+
+
+def missing_extra(what: str, extra: str, error: ImportError) -> ToolError:
+    return ToolError(
+        f"{what} needs {error.name or extra}, which is not installed. "
+        f"Run: pip install 'ane-cosim[{extra}]'"
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return printable(next(iter(str(error).strip().splitlines()), type(error).__name__))
+
+
+def printable(text: str) -> str:
+    """Text from a model, with anything that a terminal would obey spelled out instead."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,74 @@
+"""onnxruntime: for nodes that the user lets run on the host, and as the float32 reference."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_compiler.errors import ModelError, first_line, missing_extra, printable
+from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode
+from ane_compiler.passes import Peaks
+
+Arrays = dict[str, NDArray[Any]]
+
+_ONLY_FATAL_MESSAGES = 4
+
+
+def run_on_host(
+    model: SourceModel,
+    nodes: Sequence[SourceNode],
+    outputs: Iterable[str],
+    values: Mapping[str, NDArray[Any]],
+) -> Arrays:
+    """Run the nodes as they are written: onnxruntime's own rewrites would change what they mean."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise missing_extra("Running nodes on the host", "onnx", error) from error
+    for node in nodes:
+        if node.proto.domain == UNTRANSLATED:
+            raise ModelError(
+                f"Node {node.name!r} cannot run on the host either: onnxruntime has no "
+                f"{printable(node.operator)}. Rewrite it with the operators in docs/operators.md."
+            )
+    part = model.extract(nodes, outputs)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _ONLY_FATAL_MESSAGES
+    options.intra_op_num_threads = 1
+    feeds = {}
+    for value in part.graph.input:
+        array, dtype = values[value.name], model.dtype(value.name)
+        feeds[value.name] = array if dtype is None else np.asarray(array, dtype)
+    try:
+        session = onnxruntime.InferenceSession(
+            part.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+        results = session.run(None, feeds)
+    except Exception as error:  # onnxruntime's errors have no common base class.
+        which = f"node {nodes[0].name!r}" if len(nodes) == 1 else "the model"
+        raise ModelError(f"onnxruntime cannot run {which}: {first_line(error)}") from error
+    return dict(zip((value.name for value in part.graph.output), results, strict=True))
+
+
+def reference_values(
+    model: SourceModel, inputs: Mapping[str, NDArray[Any]], names: Iterable[str]
+) -> Arrays:
+    """The named tensors, as the whole model computes them in its own precision."""
+    return run_on_host(model, model.live_nodes(), dict.fromkeys(names), inputs)
+
+
+def measure_peaks(model: SourceModel, inputs: Mapping[str, NDArray[Any]]) -> Peaks:
+    nodes = model.live_nodes()
+    names = [name for node in nodes for name in node.writes if model.shape(name) is not None]
+    peaks = {
+        name: float(np.abs(value.astype(np.float64)).max(initial=0))
+        for name, value in {**inputs, **reference_values(model, inputs, names)}.items()
+        if value.dtype.kind == "f"
+    }
+
+    def largest(tensors: Iterable[str]) -> float:
+        return max((peaks.get(name, 0.0) for name in tensors), default=0.0)
+
+    return {node.index: (largest(node.reads), largest(node.writes)) for node in nodes}

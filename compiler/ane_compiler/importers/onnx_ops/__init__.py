@@ -1,0 +1,61 @@
+"""Converts ONNX nodes into graph nodes, one family of operators a file."""
+
+from ane_compiler.errors import ModelError, Refusal, first_line, printable
+from ane_compiler.graph import ops
+from ane_compiler.graph.nodes import Node, Tensor
+from ane_compiler.importers.onnx_ops import (  # noqa: F401  (importing registers the converters)
+    elementwise,
+    layers,
+    normalization,
+    pooling,
+    quantization,
+    shapes,
+)
+from ane_compiler.importers.onnx_ops.advice import refuse_operator
+from ane_compiler.importers.onnx_ops.context import CONVERTERS, Context
+from ane_compiler.importers.source import SourceModel, SourceNode
+
+__all__ = ["CONVERTERS", "convert"]
+
+OLDEST_OPSET = 7
+"""Before this, arithmetic did not broadcast as numpy does."""
+
+
+def convert(model: SourceModel, node: SourceNode, tensors: dict[str, Tensor]) -> list[Node]:
+    """The nodes that do `node`'s work. `tensors` gains its results, unless it raises `Refusal`."""
+    if not node.standard or node.proto.op_type not in CONVERTERS:
+        raise refuse_operator(node)
+    if model.opset < OLDEST_OPSET:
+        raise Refusal(f"opset {model.opset} is too old", "run onnx.version_converter to opset 11")
+    context = Context(model, node, tensors)
+    try:
+        converted = CONVERTERS[node.proto.op_type](context)
+    except (ArithmeticError, LookupError, ValueError) as error:
+        # Shape inference checks most of a node, but not every size against every other.
+        raise ModelError(
+            f"Node {node.name!r} ({printable(node.operator)}) has attributes or constants that do "
+            f"not fit its inputs: {first_line(error)}"
+        ) from error
+    results = [converted] if isinstance(converted, Tensor) else converted
+    for name in node.proto.output[len(results) :]:
+        if name in model.needed:
+            raise Refusal(
+                f"the engine does not produce its extra output {name!r}",
+                "export for inference, without that output",
+            )
+    named = {}
+    for name, tensor in zip(node.proto.output, results, strict=False):
+        if not name:
+            continue
+        if tensor.shape != context.shape(name):
+            raise Refusal(
+                f"its attributes give {list(tensor.shape)}, but {name!r} is "
+                f"{list(context.shape(name))}",
+                "state its padding and sizes explicitly",
+            )
+        if tensor.name or tensor.data is not None:
+            tensor = context.add(ops.Reshape(), [tensor])
+        tensor.name = name
+        named[name] = tensor
+    tensors.update(named)
+    return context.nodes

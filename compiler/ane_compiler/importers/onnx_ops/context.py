@@ -1,0 +1,115 @@
+"""What a converter sees of one ONNX node, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+from ane_compiler.errors import Refusal
+from ane_compiler.graph.builder import Builder, constant
+from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.graph.ops import Shape
+from ane_compiler.importers.source import SourceModel, SourceNode
+
+
+def engine_type(dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
+    """How the engine stores a tensor of the model's type, if it can."""
+    if dtype is None:
+        return None
+    if dtype.name in ("float16", "bfloat16", "float32", "float64"):
+        return REAL
+    return {"int8": dtype, "uint8": dtype, "bool": np.dtype(np.uint8)}.get(dtype.name)
+
+
+class Context(Builder):
+    def __init__(self, model: SourceModel, node: SourceNode, tensors: dict[str, Tensor]) -> None:
+        super().__init__(node.index)
+        self.model = model
+        self.node = node
+        self.kind = node.proto.op_type
+        self._tensors = tensors
+        self._attributes = {a.name: helper.get_attribute_value(a) for a in node.proto.attribute}
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        value = self._attributes.get(name, default)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def name(self, position: int) -> str:
+        """The input's name, or "" if it is left out."""
+        names = self.node.proto.input
+        return str(names[position]) if position < len(names) else ""
+
+    def is_constant(self, position: int) -> bool:
+        return self.name(position) in self.model.constants
+
+    def stored(self, position: int) -> Tensor:
+        """An input of any type that the engine can store."""
+        name = self.name(position)
+        dtype = engine_type(self.model.dtype(name))
+        if dtype is None:
+            raise Refusal(
+                f"{name!r} is {self.model.dtype(name) or 'of unknown type'}, "
+                "and the engine holds only FP16 and 8-bit tensors",
+                "do this before the model, and pass the result in as a float input",
+            )
+        shape = self.shape(name)
+        if name in self.model.constants:
+            return constant(self.model.constants[name].astype(float if dtype == REAL else dtype))
+        return self._tensors.setdefault(name, Tensor(shape, dtype, name))
+
+    def real(self, position: int) -> Tensor:
+        """An input to compute with."""
+        tensor = self.stored(position)
+        if tensor.dtype != REAL:
+            raise Refusal(
+                f"{self.name(position)!r} is an integer tensor, and the engine's only integer "
+                "arithmetic is the quantised convolution",
+                "compute in float, between DequantizeLinear and QuantizeLinear",
+            )
+        return tensor
+
+    def fixed(self, position: int, what: str) -> NDArray[Any]:
+        """An input that must be known when compiling."""
+        if not self.is_constant(position):
+            raise Refusal(
+                f"its {what} ({self.name(position)!r}) is computed at run time, "
+                "but goes into the program",
+                "make it an initializer",
+            )
+        return self.model.constants[self.name(position)]
+
+    def optional(self, position: int, what: str, default: Any) -> NDArray[Any]:
+        return self.fixed(position, what) if self.name(position) else np.asarray(default)
+
+    def integers(self, position: int, name: str) -> list[int] | None:
+        """A list that older opsets hold in an attribute, and newer ones in an input."""
+        values = self.fixed(position, name) if self.name(position) else self.attribute(name)
+        return None if values is None else [int(value) for value in np.ravel(values)]
+
+    def shape(self, name: str) -> Shape:
+        shape = self.model.shape(name)
+        if shape is None:
+            raise Refusal(
+                f"the shape of {name!r} is not known until run time, and descriptors fix all sizes",
+                "export the model with constant shapes, indices and axes",
+            )
+        if 0 in shape:
+            raise Refusal(f"{name!r} is empty, and a task has no zero dimension", "remove the node")
+        return shape
+
+    def result_shape(self, position: int = 0) -> Shape:
+        return self.shape(self.node.proto.output[position])
+
+
+Converter = Callable[[Context], Tensor | Sequence[Tensor]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*operators: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(operators, converter))
+        return converter
+
+    return register

@@ -1,0 +1,174 @@
+"""Operators that move elements without changing them."""
+
+import numpy as np
+
+from ane_compiler.errors import Refusal
+from ane_compiler.graph.builder import constant
+from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.importers.onnx_ops.context import Context, converts
+from ane_golden.regmap.modes import MAX_KERNEL
+
+MAX_PIECES = 64
+"""The most slices that one gather, reversal or reflection may become."""
+
+
+@converts("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+def _reshape(c: Context) -> Tensor:
+    x, shape = c.stored(0), c.result_shape()
+    if np.prod(shape) != x.size:
+        raise Refusal(f"{list(x.shape)} cannot become {list(shape)}", "check the input's size")
+    return c.reshape(x, shape)
+
+
+@converts("Dropout")
+def _dropout(c: Context) -> Tensor:
+    if c.optional(2, "training mode", False).any():
+        raise Refusal("it is in training mode", "export the model in evaluation mode")
+    return c.stored(0)
+
+
+@converts("Expand")
+def _expand(c: Context) -> Tensor:
+    return c.expand(c.stored(0), c.result_shape())
+
+
+@converts("Tile")
+def _tile(c: Context) -> Tensor:
+    x, shape = c.stored(0), c.result_shape()
+    pairs = [(new // old, old) for old, new in zip(x.shape, shape, strict=True)]
+    spaced = c.reshape(x, [n for _, old in pairs for n in (1, old)])
+    return c.reshape(c.expand(spaced, [n for pair in pairs for n in pair]), shape)
+
+
+@converts("Transpose")
+def _transpose(c: Context) -> Tensor:
+    x = c.stored(0)
+    return c.transpose(x, c.attribute("perm") or range(x.rank)[::-1])
+
+
+@converts("Concat")
+def _concat(c: Context) -> Tensor:
+    shapes = [c.model.shape(name) or () for name in c.node.proto.input]
+    parts = [c.stored(i) for i, shape in enumerate(shapes) if 0 not in shape]
+    return c.concat(parts, c.attribute("axis") % len(c.result_shape()))
+
+
+@converts("Split")
+def _split(c: Context) -> list[Tensor]:
+    x = c.stored(0)
+    axis = c.attribute("axis", 0) % x.rank
+    sizes = [c.result_shape(i)[axis] for i in range(len(c.node.proto.output))]
+    return [c.slice(x, axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+def _take(c: Context, x: Tensor, axis: int, indices: list[int]) -> Tensor:
+    """Constant indices, as evenly spaced rising runs."""
+    runs: list[range] = []
+    for index in indices:
+        last = runs[-1] if runs else range(0)
+        if last and index > last[-1] and (len(last) == 1 or index == last[-1] + last.step):
+            runs[-1] = range(last.start, index + 1, index - last[-1])
+        else:
+            runs.append(range(index, index + 1))
+    if len(runs) > MAX_PIECES:
+        raise Refusal(
+            f"strides only run forwards, so this takes {len(runs)} copies, over {MAX_PIECES}",
+            "reorder the weights of the layer before or after instead",
+        )
+    return c.concat([c.slice(x, axis, run.start, len(run), run.step) for run in runs], axis)
+
+
+@converts("Slice")
+def _slice(c: Context) -> Tensor:
+    x, starts, ends = c.stored(0), c.integers(1, "starts") or [], c.integers(2, "ends") or []
+    axes = c.integers(3, "axes") or range(len(starts))
+    steps = c.integers(4, "steps") or [1] * len(starts)
+    c.result_shape()
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[axis]
+        x = _take(c, x, axis % x.rank, list(range(size)[max(start, -size) : end : step]))
+    return x
+
+
+@converts("Gather")
+def _gather(c: Context) -> Tensor:
+    if not c.is_constant(1):
+        raise Refusal(
+            "it looks rows up by index, and the DMA cannot take addresses from data",
+            "look the embeddings up before the model, and pass them in as a float input",
+        )
+    x, shape, indices = c.stored(0), c.result_shape(), c.fixed(1, "indices").ravel()
+    axis = c.attribute("axis", 0) % x.rank
+    if ((indices < -x.shape[axis]) | (indices >= x.shape[axis])).any():
+        raise Refusal(f"an index is outside {list(x.shape)}", "check the input's size")
+    return c.reshape(_take(c, x, axis, (indices % x.shape[axis]).tolist()), shape)
+
+
+@converts("Pad")
+def _pad(c: Context) -> Tensor:
+    x, pads, mode = c.stored(0), c.integers(1, "pads") or [], c.attribute("mode", "constant")
+    c.result_shape()
+    fill = c.optional(2, "value", c.attribute("value", 0.0))
+    value = fill.item() if fill.size else 0
+    axes = [axis % x.rank for axis in c.integers(3, "axes") or range(x.rank)]
+    widths = {axis: (pads[i], pads[len(axes) + i]) for i, axis in enumerate(axes)}
+    for axis, (before, after) in widths.items():
+        x = c.slice(x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
+        widths[axis] = max(before, 0), max(after, 0)
+    if mode == "constant" and value == 0 and x.rank in (3, 4) and x.dtype == REAL:
+        # Padding that a task can do itself, and that a convolution may absorb.
+        top, bottom = widths.get(2, (0, 0)) if x.rank == 4 else (0, 0)
+        left, right = widths.get(x.rank - 1, (0, 0))
+        if max(top, left) <= MAX_KERNEL:
+            image = c.reshape(x, (*x.shape[:2], *(1, *x.shape[2:])[-2:]))
+            image = c.zero_pad(image, (top, left, bottom, right))
+            x = c.reshape(image, (*x.shape[:2], *image.shape[2 - x.rank :]))
+            widths = {axis: width for axis, width in widths.items() if axis < 2}
+    for axis, width in widths.items():
+        if mode == "constant":
+            head, tail = (
+                [constant(np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), value, kind))]
+                if n
+                else []
+                for n, kind in zip(width, [float if x.dtype == REAL else x.dtype] * 2, strict=True)
+            )
+            x = c.concat([*head, x, *tail], axis)
+        elif mode in ("edge", "reflect", "wrap", "symmetric"):
+            x = _take(c, x, axis, np.pad(np.arange(x.shape[axis]), width, mode).tolist())
+        else:
+            raise Refusal(f"padding mode {mode!r} is unknown", "pad with a constant")
+    return x
+
+
+@converts("DepthToSpace")
+def _depth_to_space(c: Context) -> Tensor:
+    x, block, shape = c.stored(0), c.attribute("blocksize"), c.result_shape()
+    batch, channels, plane = x.shape[0], shape[1], x.shape[2:]
+    if c.attribute("mode", "DCR") == "DCR":
+        split, order = (block, block, channels), (0, 3, 4, 1, 5, 2)
+    else:
+        split, order = (channels, block, block), (0, 1, 4, 2, 5, 3)
+    return c.reshape(c.transpose(c.reshape(x, (batch, *split, *plane)), order), shape)
+
+
+@converts("Resize")
+def _resize(c: Context) -> Tensor:
+    x, shape = c.stored(0), c.result_shape()
+    rule = (
+        c.attribute("coordinate_transformation_mode", "half_pixel"),
+        c.attribute("nearest_mode", "round_prefer_floor"),
+    )
+    repeats = rule == ("asymmetric", "floor") or (
+        rule[0] in ("half_pixel", "pytorch_half_pixel") and rule[1].startswith("round")
+    )
+    scales = c.optional(2, "scales", []) if c.model.opset >= 11 else np.array([0.5])
+    whole = not (scales % 1).any() and not np.remainder(shape, x.shape).any()
+    stretched = c.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if c.attribute("mode", "nearest") != "nearest" or not (repeats and whole and stretched):
+        raise Refusal(
+            "strides can repeat pixels a whole number of times, but cannot interpolate",
+            "use nearest mode with whole scales, or a Conv and DepthToSpace",
+        )
+    pairs = [(old, new // old) for old, new in zip(x.shape, shape, strict=True)]
+    spaced = c.reshape(x, [n for old, _ in pairs for n in (old, 1)])
+    return c.reshape(c.expand(spaced, [n for pair in pairs for n in pair]), shape)

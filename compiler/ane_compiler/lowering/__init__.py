@@ -1,0 +1,1 @@
+"""From graph nodes to tasks, and from tasks to a program."""

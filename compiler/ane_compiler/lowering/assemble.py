@@ -1,0 +1,157 @@
+"""Gives steps their addresses, and has the golden model's builder encode them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ane_compiler.errors import ModelError
+from ane_compiler.graph.activations import RELU
+from ane_compiler.lowering import limits
+from ane_compiler.lowering.lower import Lowered
+from ane_compiler.lowering.memory import plan_memory
+from ane_compiler.lowering.steps import CoreWork, Operand, PlanarWork, Step
+from ane_compiler.lowering.tables import table_for
+from ane_compiler.lowering.views import Buffer, View
+from ane_golden import Format, InputError, Program, Tensor
+from ane_golden.builder import Builder, CoreOptions, PlanarOptions, StoredKernel
+from ane_golden.program import CONSTANT_BAR, SCRATCH_BAR
+from ane_golden.regmap.modes import OpMode, SecondOperand
+from ane_golden.tensor import DTYPES
+
+Address = tuple[int | None, int]
+"""A BAR, or None for L2, and an offset."""
+
+_FORMATS = {dtype: format for format, dtype in DTYPES.items()}
+_LARGEST_SHIFT = 31
+_TOP_CHANNEL_SCALE = 256
+
+
+def assemble(
+    lowered: Lowered, names: Sequence[str], l2_bytes: int, metadata: Mapping[str, Any]
+) -> tuple[Program, dict[Buffer, Address]]:
+    """`names` has the name of each node of the model, for messages."""
+    builder = Builder()
+    addresses: dict[Buffer, Address] = {}
+    # Outputs go first, as in the file, so that the BARs handed out here are final.
+    for declare, ports in ((builder.output, lowered.outputs), (builder.input, lowered.inputs)):
+        for name, view in ports.items():
+            format = _FORMATS[view.buffer.dtype]
+            port = declare(name, _stored_shape(view), user_shape=view.shape, format=format)
+            addresses[view.buffer] = port.bar, port.offset
+    for bar, arena in zip((None, SCRATCH_BAR), plan_memory(lowered.steps, l2_bytes), strict=True):
+        addresses |= {buffer: (bar, offset) for buffer, offset in arena.offsets.items()}
+    for step in lowered.steps:
+        for buffer in step.buffers:
+            if buffer not in addresses:
+                addresses[buffer] = CONSTANT_BAR, builder.constant_bytes(_constant_bytes(buffer))
+        try:
+            _encode(builder, step, addresses)
+        except InputError as error:
+            raise ModelError(f"Node {names[step.origin]!r} ({step.role}): {error}") from error
+    return builder.program(metadata), addresses
+
+
+def _stored_shape(view: View) -> tuple[int, ...]:
+    return math.prod(view.shape[:-3]), *(1, 1, 1, *view.shape)[-3:]
+
+
+def _constant_bytes(buffer: Buffer) -> bytes:
+    assert buffer.contents is not None
+    view, values = buffer.contents
+    data = np.zeros(buffer.size, np.uint8)
+    elements = view.array(data, 0)
+    elements[...] = values.reshape(elements.shape)
+    return data.tobytes()
+
+
+def _encode(builder: Builder, step: Step, addresses: Mapping[Buffer, Address]) -> None:
+    def tensor(operand: Operand, zero_point: int = 0) -> Tensor:
+        bar, base = addresses[operand.buffer]
+        format: Format = _FORMATS[operand.buffer.dtype]
+        place = (bar, base + operand.offset, operand.shape, operand.strides)
+        return Tensor(*place, format, operand.transposed, zero_point)
+
+    work = step.work
+    first = tensor(step.sources[0], work.source_zero_point)
+    result = tensor(step.result, work.result_zero_point)
+    if isinstance(work, CoreWork):
+        _encode_cores(builder, step, work, (first, result), addresses)
+    else:
+        second = tensor(step.sources[1]) if len(step.sources) > 1 else None
+        _encode_planar(builder, work, first, second, result)
+
+
+def _encode_cores(
+    builder: Builder,
+    step: Step,
+    work: CoreWork,
+    tensors: tuple[Tensor, Tensor],
+    addresses: Mapping[Buffer, Address],
+) -> None:
+    scale, shift = _split_scale(work)
+    options = CoreOptions(stride=work.strides, padding=work.padding, scale=scale, shift=shift)
+    options["in_shape"] = step.shape
+    if work.activation:
+        relu = work.activation == RELU
+        options["activation"] = "relu" if relu else table_for(work.activation, work.gain)
+    inputs = 1 if work.unicast else None
+    if work.computed:
+        blocks, size = work.computed, work.computed.buffer.size // work.computed.cores
+        bases = [addresses[blocks.buffer][1] + core * size for core in range(blocks.cores)]
+        kernel = StoredKernel(SCRATCH_BAR, bases, [size] * len(bases), (tensors[0].shape[1], 1, 1))
+        options["active_ne"] = (blocks.cores - 1).bit_length()
+        options["ocg_size"] = (blocks.chunk_channels - 1).bit_length()
+        builder.convolve(*tensors, kernel, **options)
+    elif work.weights is not None:
+        scales = None if work.channel_scales is None else work.channel_scales * options.pop("scale")
+        builder.convolve(
+            *tensors, work.weights, bias=work.biases, scales=scales, unicast=work.unicast, **options
+        )
+    elif work.mode is OpMode.COPY:
+        builder.copy(*tensors, **options)
+    elif work.mode is OpMode.MAXIMUM:
+        builder.maximum(*tensors, work.kernel, inputs=inputs, **options)
+    else:
+        builder.sum(*tensors, work.kernel, inputs=inputs, **options)
+
+
+def _split_scale(work: CoreWork) -> tuple[float, int]:
+    """PostScale and PostRightShift, such that no FP16 scale is subnormal."""
+    size = abs(work.scale)
+    if not size or (work.channel_scales is None and size >= limits.FP16_TINY):
+        return work.scale, 0
+    top = 1 if work.channel_scales is None else _TOP_CHANNEL_SCALE
+    shift = min(max(math.ceil(math.log2(top / size)), 0), _LARGEST_SHIFT)
+    return work.scale * 2**shift, shift
+
+
+def _encode_planar(
+    builder: Builder, work: PlanarWork, a: Tensor, b: Tensor | None, result: Tensor
+) -> None:
+    options = PlanarOptions(
+        op=work.op,
+        negate_b=work.second is SecondOperand.NEGATED_SOURCE,
+        scale=work.scale,
+        bias=work.bias,
+        absolute=work.absolute,
+        relu=work.relu,
+    )
+    if work.reduction is not None:
+        builder.reduce(
+            a,
+            b,
+            result,
+            reduction=work.reduction,
+            final_scale=work.final_scale,
+            epsilon=work.epsilon,
+            final_function=work.final_function,
+            **options,
+        )
+    elif b is not None and work.channel_gains is not None:
+        shape, strides = (*b.shape[:2], 2, 1), (*b.strides[:2], work.channel_gains)
+        builder.offset_gain(a, replace(b, shape=shape, strides=strides), result, **options)
+    else:
+        builder.elementwise(a, b, result, **options)

@@ -1,0 +1,222 @@
+"""Lowers a graph node by node, and decides where each result goes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from ane_compiler.errors import Refusal
+from ane_compiler.graph import ops
+from ane_compiler.graph.nodes import REAL, Graph, Node, Tensor
+from ane_compiler.lowering import limits
+from ane_compiler.lowering.copies import copy, longest_axes, rearranged, relayout
+from ane_compiler.lowering.elementwise import lower_affine, lower_binary, lower_pointwise
+from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
+from ane_compiler.lowering.products import lower_matmul
+from ane_compiler.lowering.reductions import lower_normalize, lower_reduce, lower_softmax
+from ane_compiler.lowering.steps import Step
+from ane_compiler.lowering.views import Buffer, Use, View, allocate, constant_view
+from ane_compiler.lowering.windows import lower_conv, lower_pool
+
+
+@dataclass
+class Lowered:
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+    steps: list[Step]
+    values: dict[str, tuple[int, View]] = field(default_factory=dict)
+    """The model's tensors that exist on the engine: the step that completes each, and where."""
+    node_steps: dict[Node, range] = field(default_factory=dict)
+    refusals: dict[int, Refusal] = field(default_factory=dict)
+
+
+def lower(graph: Graph, writers: Mapping[str, int], *, rewrite: bool) -> Lowered:
+    """`writers` has the model's node behind each output.
+
+    Without `rewrite`, every Transpose is a copy, and norms keep the model's own layout.
+    """
+    lowering = _Lowering(graph, rewrite)
+    lowering.run()
+    for name in graph.outputs:
+        lowering.finish(name, writers[name])
+    return lowering.result
+
+
+def _row_major(tensor: Tensor) -> View:
+    return allocate(tensor.shape, tensor.rank - 1 if tensor.rank else None, tensor.dtype)
+
+
+def _port(tensor: Tensor) -> View:
+    view = _row_major(tensor)
+    view.buffer.use = Use.PORT
+    return view
+
+
+def _region(view: View) -> tuple[Buffer, int, int]:
+    return view.buffer, view.offset, view.size
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, rewrite: bool) -> None:
+        self.graph = graph
+        self.rewrite = rewrite
+        self.e = Emitter()
+        self.views = {tensor: _port(tensor) for tensor in graph.inputs}
+        self.result = Lowered(
+            {tensor.name: view for tensor, view in self.views.items()},
+            {name: _port(tensor) for name, tensor in graph.outputs.items()},
+            self.e.steps,
+        )
+        self.targets: dict[Tensor, View | None] = {
+            tensor: self.result.outputs[name] for name, tensor in graph.outputs.items()
+        }
+        self.filled: set[tuple[Buffer, int, int]] = set()
+        """Targets that hold their tensor already."""
+        self.completed: dict[Buffer, int] = {}
+
+    def run(self) -> None:
+        nodes = self.graph.sorted()
+        for node in reversed(nodes):
+            self._pass_target_back(node)
+        for node in nodes:
+            self.e.origin, start = node.origin, len(self.e.steps)
+            try:
+                view = self._lower_to_target(node)
+            except Refusal as refusal:
+                self.result.refusals.setdefault(node.origin, refusal)
+                view = _row_major(node.output)
+            self.views[node.output] = view
+            self.result.node_steps[node] = steps = range(start, len(self.e.steps))
+            self.completed |= {self.e.steps[i].result.buffer: i for i in steps}
+            if node.output.name and view.buffer in self.completed:
+                self.result.values[node.output.name] = self.completed[view.buffer], view
+
+    def finish(self, name: str, origin: int) -> None:
+        """Copy an output to its port, unless it was computed there."""
+        self.e.origin = origin
+        try:
+            self._deliver(self._view(self.graph.outputs[name]), self.result.outputs[name])
+        except Refusal as refusal:
+            self.result.refusals.setdefault(origin, refusal)
+
+    def _pass_target_back(self, node: Node) -> None:
+        """If a result is only rearranged on its way to a port or a Concat, compute it there."""
+        op, target, wanted = node.op, self.targets.get(node.output), list[View | None]()
+        if isinstance(op, ops.Concat):
+            if target is None and op.axis < node.output.rank - 1:
+                target = self.targets[node.output] = _row_major(node.output)
+            parts = _parts(node, op, target) if target else []
+            wanted = parts if all(parts) else []
+        elif target and isinstance(op, ops.Reshape):
+            wanted = [target.reshape(node.inputs[0].shape)]
+        elif target and isinstance(op, ops.Transpose) and self.rewrite:
+            wanted = [target.transpose(np.argsort(op.order).tolist())]
+        for tensor, view in zip(node.inputs, wanted, strict=False):
+            if self.targets.get(tensor) is None:
+                self.targets[tensor] = view
+
+    def _view(self, tensor: Tensor) -> View:
+        if tensor.data is not None and tensor not in self.views:
+            if tensor.dtype == REAL:
+                limits.require_fp16("a constant", tensor.data)
+            dense = tensor.rank - 1 if tensor.rank else None
+            self.views[tensor] = constant_view(tensor.data, dense, tensor.dtype)
+        return self.views[tensor]
+
+    def _deliver(self, view: View, target: View) -> None:
+        if _region(target) not in self.filled:
+            copy(self.e, view, target)
+
+    def _lower_to_target(self, node: Node) -> View:
+        sources = [self._view(tensor) for tensor in node.inputs]
+        target = self.targets.get(node.output)
+        if isinstance(node.op, ops.Rearrangement):
+            return self._rearrange(node, node.op, sources[0])
+        if target is None:
+            return self._lower(node, sources, None)
+
+        def elsewhere_first() -> View:
+            view = self._lower(node, sources, None)
+            copy(self.e, view, target)
+            return view
+
+        try:
+            view = self.e.cheapest([lambda: self._lower(node, sources, target), elsewhere_first])
+        except WrongLayout:
+            return self._lower(node, sources, None)
+        self.filled.add(_region(target))
+        return view
+
+    def _lower(self, node: Node, sources: list[View], target: View | None) -> View:
+        e, op, x = self.e, node.op, sources[0]
+        match op:
+            case ops.Conv():
+                return lower_conv(e, node, op, x, target)
+            case ops.Pool() | ops.ZeroPad():
+                return lower_pool(e, node, op, x, target)
+            case ops.MatMul():
+                return lower_matmul(e, node, sources, target)
+            case ops.Affine():
+                return lower_affine(e, node, op, x, target)
+            case ops.Binary():
+                return lower_binary(e, node, op, sources, target)
+            case ops.Reduce():
+                return lower_reduce(e, node, op, x, target)
+            case ops.Softmax():
+                return lower_softmax(e, op, x, target)
+            case ops.Normalize():
+                return lower_normalize(e, op, x, target, self.rewrite)
+            case ops.Concat():
+                return self._concat(node, op, sources, target)
+            case _:
+                return lower_pointwise(e, node, x, target)
+
+    def _concat(self, node: Node, op: ops.Concat, sources: list[View], target: View | None) -> View:
+        def attempt(whole: View) -> View:
+            for source, part in zip(sources, _parts(node, op, whole), strict=True):
+                self._deliver(source, need(part))
+            return whole
+
+        if target:
+            return attempt(target)
+        tensor, largest = node.output, max(sources, key=lambda view: view.size)
+        axes = dict.fromkeys([largest.dense_axis, *longest_axes(largest, [op.axis])])
+        return self.e.cheapest(
+            partial(attempt, allocate(tensor.shape, dense, tensor.dtype)) for dense in axes
+        )
+
+    def _rearrange(self, node: Node, op: ops.Rearrangement, x: View) -> View:
+        shape, e = node.output.shape, self.e
+
+        def change(source: View) -> View | None:
+            match op:
+                case ops.Reshape():
+                    return source.reshape(shape)
+                case ops.Expand():
+                    return source.expand(shape)
+                case ops.Transpose(order):
+                    return source.transpose(order)
+                case ops.Slice(axis, start, step):
+                    return source.slice(axis, start, shape[axis], step)
+
+        view = rearranged(e, x, change, [op.axis] if isinstance(op, ops.Slice) else [])
+        if isinstance(op, ops.Transpose):
+            e.transposes[view] = node.origin
+            if not self.rewrite and view.dense_axis not in (len(shape) - 1, None):
+                if target := self.targets.get(node.output):
+                    self.filled.add(_region(target))
+                    return copy(e, view, target)
+                return relayout(e, view, len(shape) - 1)
+        elif x in e.transposes:
+            e.transposes.setdefault(view, e.transposes[x])
+        return view
+
+
+def _parts(node: Node, op: ops.Concat, whole: View) -> list[View | None]:
+    sizes = [tensor.shape[op.axis] for tensor in node.inputs]
+    return [
+        whole.slice(op.axis, end - size, size)
+        for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]

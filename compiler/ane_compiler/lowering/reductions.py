@@ -1,0 +1,131 @@
+"""Sums and maxima over axes, and the two operations built from them: softmax and layer norm."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ane_compiler.graph import ops
+from ane_compiler.graph.activations import EXP, RECIPROCAL
+from ane_compiler.graph.nodes import REAL, Node
+from ane_compiler.lowering import limits
+from ane_compiler.lowering.copies import copy, layouts, longest_axes, relayout
+from ane_compiler.lowering.elementwise import BINARY, binary, channel_gains, unary
+from ane_compiler.lowering.emitter import Emitter, need
+from ane_compiler.lowering.nests import Walk
+from ane_compiler.lowering.steps import COPY, CoreWork, PlanarWork
+from ane_compiler.lowering.views import View, allocate, allocate_like
+from ane_golden.regmap.modes import FinalFunction, OpMode, PlanarOp, Reduction, SecondOperand
+
+_SUM = PlanarWork(reduction=Reduction.SUM)
+_FEW_OUTPUTS = 2048
+"""Up to this many sums go to the planar engine, whose range is wider than the accumulator's."""
+
+
+def _reduced(x: View, axes: Sequence[int], dense: int | None) -> View:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return allocate(shape, dense, REAL)
+
+
+def _as_planes(e: Emitter, x: View, axes: Sequence[int]) -> list[Callable[[], View]]:
+    """`x` as it is, or copied so that the reduced axes are rows and columns."""
+    dense = max(axes, key=lambda axis: (x.shape[axis], axis))
+    return [lambda: x, partial(relayout, e, x, dense, axes)]
+
+
+def _reduce(
+    e: Emitter,
+    x: View,
+    axes: Sequence[int],
+    works: tuple[PlanarWork, CoreWork | None],
+    target: View | None,
+    role: str,
+) -> View:
+    """Over a plane on the planar engine, or over channels on the cores: whichever is cheaper."""
+
+    def attempt(get: Callable[[], View], work: PlanarWork | CoreWork, walk: Walk) -> View:
+        source = get()
+        return e.walk(work, [source], target or _reduced(x, axes, source.dense_axis), role, walk)
+
+    planar, cores = works
+    attempts = [partial(attempt, get, planar, Walk.REDUCE_PLANE) for get in _as_planes(e, x, axes)]
+    if cores:
+        across = partial(relayout, e, x, longest_axes(x, axes)[0], axes)
+        attempts += [
+            partial(attempt, get, cores, Walk.REDUCE_CHANNELS) for get in (lambda: x, across)
+        ]
+    return e.cheapest(attempts)
+
+
+def _maximum(scale: float = 1.0) -> tuple[PlanarWork, CoreWork]:
+    planar = PlanarWork(reduction=Reduction.MAXIMUM, final_scale=scale)
+    return planar, CoreWork(OpMode.MAXIMUM, scale=scale)
+
+
+def lower_reduce(e: Emitter, node: Node, op: ops.Reduce, x: View, target: View | None) -> View:
+    if op.kind == "max":
+        return _reduce(e, x, op.axes, _maximum(node.scale), target, "maximum")
+    scale = node.scale * (node.output.size / x.size if op.kind == "mean" else 1)
+    cores = CoreWork(OpMode.CONVOLUTION, scale=scale) if node.output.size > _FEW_OUTPUTS else None
+    return _reduce(e, x, op.axes, (replace(_SUM, final_scale=scale), cores), target, op.kind)
+
+
+def lower_softmax(e: Emitter, op: ops.Softmax, x: View, target: View | None) -> View:
+    """The five tasks that Apple's compiler uses."""
+    axes = [op.axis]
+    # No term exceeds 1, so the accumulator can add as many as its range.
+    on_cores = x.shape[op.axis] <= limits.EXTENT
+    inverse_sum = (
+        replace(_SUM, final_function=FinalFunction.RECIPROCAL),
+        CoreWork(OpMode.CONVOLUTION, activation=RECIPROCAL) if on_cores else None,
+    )
+
+    def attempt(get: Callable[[], View]) -> View:
+        scores = get()
+        peak = _reduce(e, scores, axes, _maximum(), None, "softmax: maximum")
+        shifted = binary(e, BINARY["sub"], (scores, peak), None, "softmax: subtract")
+        powers = unary(e, replace(COPY, activation=EXP), shifted, None, "softmax: exp")
+        factor = _reduce(e, powers, axes, inverse_sum, None, "softmax: reciprocal of the sum")
+        return binary(e, BINARY["mul"], (powers, factor), target, "softmax: multiply")
+
+    choices = layouts(e, x, op.axis, longest_axes(x, axes)[0])
+    return e.cheapest(partial(attempt, get) for get in choices)
+
+
+def lower_normalize(
+    e: Emitter, op: ops.Normalize, x: View, target: View | None, channels_first: bool
+) -> View:
+    """On the planar engine, whose wide sums let a variance neither overflow nor vanish."""
+    limits.require_fp16("its epsilon", op.epsilon)
+    share = 1 / math.prod(x.shape[axis] for axis in op.axes)
+    second = SecondOperand.NEGATED_SOURCE if op.centred else SecondOperand.ZERO
+    inverse_deviation = PlanarWork(
+        PlanarOp.SQUARED_SUM,
+        second,
+        reduction=Reduction.SUM,
+        final_scale=share,
+        epsilon=op.epsilon,
+        final_function=FinalFunction.RSQRT,
+    )
+    kept = longest_axes(x, op.axes)[0]
+    # A norm over the last axis feeds linear layers, which want that axis as their channels.
+    if target is None and channels_first and op.axes == (len(x.shape) - 1,):
+        target = allocate(x.shape, kept, REAL)
+
+    def rms_norm(get: Callable[[], View]) -> View:
+        factor = _reduced(x, op.axes, x.dense_axis)
+        e.walk(inverse_deviation, [get()], factor, "norm: 1 / RMS", Walk.REDUCE_PLANE)
+        return binary(e, BINARY["mul"], (x, factor), target, "norm: apply")
+
+    def layer_norm(get: Callable[[], View]) -> View:
+        source, mean = get(), _reduced(x, op.axes, None)
+        table = allocate((2, *mean.shape), None if kept is None else kept + 1, REAL)
+        means, factors = (need(table.slice(0, row, 1)).reshape(mean.shape) for row in range(2))
+        e.walk(replace(_SUM, final_scale=share), [source], mean, "norm: mean", Walk.REDUCE_PLANE)
+        copy(e, mean, means, "norm: gather means")
+        e.walk(inverse_deviation, [source, mean], factors, "norm: 1 / deviation", Walk.REDUCE_PLANE)
+        result = target or allocate_like(source, REAL)
+        return channel_gains(e, BINARY["sub"], source, table, result, "norm: apply")
+
+    attempt = layer_norm if op.centred else rms_norm
+    return e.cheapest(partial(attempt, get) for get in _as_planes(e, x, op.axes))

@@ -1,0 +1,92 @@
+"""Tasks whose buffers have no addresses yet."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ane_compiler.graph.activations import Activation
+from ane_compiler.lowering.views import Buffer
+from ane_golden.regmap.modes import FinalFunction, OpMode, PlanarOp, Reduction, SecondOperand
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A task's view of a buffer. Shape and strides are as in `ane_golden.Tensor`."""
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, int, int, int]
+    strides: tuple[int, int, int]
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class ComputedKernel:
+    """Coefficient blocks that an earlier task wrote: `cores` of them, back to back."""
+
+    buffer: Buffer
+    cores: int
+    chunk_channels: int
+
+
+@dataclass(frozen=True, eq=False)
+class CoreWork:
+    """A type-0 task. With neither `weights` nor `computed`, every weight is 1."""
+
+    mode: OpMode
+    unicast: bool = False
+    kernel: tuple[int, int] = (1, 1)
+    strides: tuple[int, int] = (1, 1)
+    padding: tuple[int, int] = (0, 0)
+    weights: NDArray[Any] | None = field(default=None, repr=False)
+    biases: NDArray[Any] | None = field(default=None, repr=False)
+    channel_scales: NDArray[Any] | None = field(default=None, repr=False)
+    computed: ComputedKernel | None = None
+    scale: float = 1.0
+    activation: Activation | None = None
+    gain: float = 1.0
+    """Multiplies the result after the activation."""
+    source_zero_point: int = 0
+    result_zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class PlanarWork:
+    op: PlanarOp = PlanarOp.ADD
+    second: SecondOperand = SecondOperand.ZERO
+    channel_gains: int | None = None
+    """For type 4: the bytes from source 2's row of second operands to its row of gains."""
+    scale: float = 1.0
+    bias: float = 0.0
+    absolute: bool = False
+    relu: bool = False
+    reduction: Reduction | None = None
+    final_scale: float = 1.0
+    epsilon: float = 0.0
+    final_function: FinalFunction = FinalFunction.NONE
+    source_zero_point: int = 0
+    result_zero_point: int = 0
+
+
+Work = CoreWork | PlanarWork
+COPY = CoreWork(OpMode.COPY, unicast=True)
+
+
+@dataclass(frozen=True)
+class Step:
+    work: Work
+    shape: tuple[int, int, int, int]
+    """The first source's, once it is broadcast."""
+    sources: tuple[Operand, ...]
+    result: Operand
+    cycles: float
+    """A rough estimate, good only for choosing between lowerings."""
+    origin: int
+    role: str
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        kernel = self.work.computed if isinstance(self.work, CoreWork) else None
+        operands = (*self.sources, self.result)
+        return [operand.buffer for operand in operands] + ([kernel.buffer] if kernel else [])

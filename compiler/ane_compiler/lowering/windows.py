@@ -1,0 +1,146 @@
+"""Convolutions, pooling and padding: type-0 tasks on NCHW."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_compiler.errors import Refusal
+from ane_compiler.graph import ops
+from ane_compiler.graph.nodes import Node
+from ane_compiler.lowering import costs, limits
+from ane_compiler.lowering.copies import layouts
+from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
+from ane_compiler.lowering.readout import finish_cores
+from ane_compiler.lowering.steps import COPY, CoreWork, Operand
+from ane_compiler.lowering.views import ALIGNMENT, View, allocate
+from ane_golden.regmap.modes import OpMode
+
+_BATCH_AS_ROWS = (2, 1, 0, 3)
+
+
+def operand(view: View) -> Operand:
+    """A view of [groups, channels, rows, columns], if each axis is one stride that a task takes."""
+    axes = need(view.axes)
+    if any(len(axis) > 1 for axis in axes):
+        raise WrongLayout
+    group, channel, row, column = (axis[0].stride if axis else 0 for axis in axes)
+    groups, channels, rows, columns = view.shape
+    limits.require("a tensor's width or height", max(rows, columns), limits.EXTENT, "tile it")
+    limits.require("the channel count", channels, limits.CHANNELS, "split the layer")
+    limits.require("the group or batch count", groups, limits.GROUPS, "split the layer")
+    transposed = channel % ALIGNMENT != 0
+    dense, length, plane = (channel, channels, column) if transposed else (column, columns, channel)
+    if (length > 1 and dense != view.item) or any(s % ALIGNMENT for s in (group, plane, row)):
+        raise WrongLayout
+    shape = (groups, channels, rows, columns)
+    return Operand(view.buffer, view.offset, shape, (group, plane, row), transposed)
+
+
+def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None:
+    source, result = operand(x), operand(y)
+    reading = costs.reading(x.shape, x.item, source.transposed)
+    writing = costs.writing(y.shape, y.item, result.transposed)
+    if work.unicast:
+        cycles = reading + (y.size if result.transposed and work.mode != OpMode.COPY else writing)
+    else:
+        shape = (work.computed.cores, work.computed.chunk_channels) if work.computed else ()
+        terms = x.shape[1] * math.prod(work.kernel)
+        cycles = costs.multiplying(y.shape, terms, reading, *shape) + writing + reading // 4
+    e.emit(work, source.shape, [source, result], costs.TASK + cycles, role)
+
+
+def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | None) -> View:
+    if op.dilations != (1, 1):
+        span = max((k - 1) * d + 1 for k, d in zip(op.kernel, op.dilations, strict=True))
+        raise Refusal(
+            f"descriptors have no dilation, and stuffed with zeros its kernel spans {span}, "
+            f"over the limit of {limits.KERNEL}",
+            "split the input into its phases with Reshape and Transpose, and use dilation 1",
+        )
+    depthwise = op.groups > 1 and op.groups == len(op.weights)
+    groups = 1 if depthwise else op.groups
+    work = _window(CoreWork(OpMode.CONVOLUTION, unicast=depthwise), op.kernel, op.strides, op.pads)
+    work = finish_cores(node, _with_coefficients(work, node, op, groups))
+    role = f"{'depthwise ' * depthwise}conv {op.kernel[0]}x{op.kernel[1]}"
+    role += " INT8" if op.source else ""
+    pointwise = op.kernel == op.strides == (1, 1) and not any(op.pads)
+
+    def attempt(get: Callable[[], View]) -> View:
+        result = target or allocate(node.output.shape, 3, node.output.dtype)
+        views = [get(), result]
+        if pointwise and x.shape[2] == 1:
+            views = [need(view.transpose(_BATCH_AS_ROWS)) for view in views]
+        # Groups could serve as the batch, but each group has its own copy of the weights.
+        batch = views[0].shape[0]
+        if batch > limits.TASKS_PER_OPERATION:
+            raise Refusal(
+                f"a batch of {batch} takes more than {limits.TASKS_PER_OPERATION} tasks",
+                "use a smaller batch",
+            )
+        for item in range(batch):
+            source, part = (
+                need(v.slice(0, item, 1)).reshape((groups, v.shape[1] // groups, *v.shape[2:]))
+                for v in views
+            )
+            emit_window(e, work, source, part, role)
+        return result
+
+    return e.cheapest(partial(attempt, get) for get in layouts(e, x, 3))
+
+
+def lower_pool(
+    e: Emitter, node: Node, op: ops.Pool | ops.ZeroPad, x: View, target: View | None
+) -> View:
+    if isinstance(op, ops.ZeroPad):
+        work, role = _window(COPY, (1, 1), (1, 1), op.pads), "pad"
+    else:
+        mode = OpMode.MAXIMUM if op.kind == "max" else OpMode.CONVOLUTION
+        work = _window(CoreWork(mode, unicast=True), op.kernel, op.strides, op.pads)
+        role = f"{'max' if op.kind == 'max' else 'average'} pool {op.kernel[0]}x{op.kernel[1]}"
+
+    def attempt(get: Callable[[], View]) -> View:
+        result = target or allocate(node.output.shape, 3, node.output.dtype)
+        emit_window(e, finish_cores(node, work), get(), result, role)
+        return result
+
+    return e.cheapest(partial(attempt, get) for get in layouts(e, x, 3))
+
+
+def _window(
+    work: CoreWork, kernel: tuple[int, int], strides: tuple[int, int], pads: ops.Pads
+) -> CoreWork:
+    limits.require("its kernel size", max(kernel), limits.KERNEL, "chain smaller kernels")
+    limits.require("its padding", max(pads[:2]), limits.PADDING, "Concat the zeros instead")
+    return replace(work, kernel=kernel, strides=strides, padding=(pads[0], pads[1]))
+
+
+def _with_coefficients(work: CoreWork, node: Node, op: ops.Conv, groups: int) -> CoreWork:
+    def by_group(values: NDArray[Any]) -> NDArray[Any]:
+        return values.reshape(groups, -1, *values.shape[1:])
+
+    if op.source is None or op.steps is None:
+        factor = 2.0**node.shift
+        weights, biases = op.weights * np.float32(factor), op.bias * factor
+        limits.require_fp16("a weight", weights)
+        limits.require_fp16("a bias", biases)
+        work = replace(work, weights=by_group(weights.astype(np.float16)), scale=1 / factor)
+    else:
+        units = op.steps * op.source.step
+        biases = np.rint(op.bias / units)
+        if not np.abs(biases).max() < 2**31:
+            raise Refusal("its bias overflows the int32 accumulator", "widen the weights' scale")
+        integers = np.rint(op.weights / op.steps[:, None, None, None]).astype(np.int8)
+        largest = float(np.abs(units).max())
+        work = replace(
+            work,
+            weights=by_group(integers),
+            scale=largest,
+            channel_scales=by_group(units / largest) if (units != largest).any() else None,
+            source_zero_point=op.source.zero_point,
+        )
+    return replace(work, biases=by_group(biases)) if biases.any() else work

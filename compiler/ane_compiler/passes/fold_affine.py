@@ -1,0 +1,94 @@
+"""Folds constant scales, offsets and batch norm into weights and biases."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ane_compiler.graph import ops
+from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.nodes import REAL, Graph, Node
+
+
+def fold_affine(graph: Graph) -> bool:
+    """Into the node before."""
+    changed = False
+    for node, op in graph.each(ops.Affine):
+        if not node.plain:
+            continue
+        if (op.scale == 1).all() and not op.offset.any():
+            graph.bypass(node, node.inputs[0])
+            changed = True
+        elif (feeder := graph.feeder(node)) and feeder.linear_readout:
+            with np.errstate(all="ignore"):
+                merged = _merged(feeder, op)
+            if merged:
+                graph.replace(node, [merged])
+                changed = True
+    return changed
+
+
+def fold_input_affine(graph: Graph) -> None:
+    """Into the convolutions after, when nothing else reads it: layer norm's weights, usually."""
+    for node, op in graph.each(ops.Affine):
+        readers = graph.readers(node.output)
+        convs = [reader.op for reader in readers if _can_absorb(reader, op)]
+        if not node.plain or graph.is_output(node.output) or len(convs) < len(readers):
+            continue
+        folded = []
+        for reader, conv in zip(readers, convs, strict=True):
+            assert isinstance(conv, ops.Conv)
+            outputs, inputs = conv.weights.shape[:2]
+            scale, offset = (
+                np.broadcast_to(term.ravel(), conv.groups * inputs)
+                .reshape(conv.groups, inputs, 1, 1)
+                .repeat(outputs // conv.groups, axis=0)
+                for term in (op.scale, op.offset)
+            )
+            with np.errstate(all="ignore"):
+                bias = conv.bias + (conv.weights * offset).sum(axis=(1, 2, 3))
+                conv = replace(conv, weights=(conv.weights * scale).astype(np.float32), bias=bias)
+            folded.append(replace(reader, op=conv, inputs=list(node.inputs)))
+        for reader, new in zip(readers, folded, strict=True):
+            graph.replace(reader, [new])
+
+
+def _can_absorb(reader: Node, op: ops.Affine) -> bool:
+    conv = reader.op
+    if not isinstance(conv, ops.Conv) or not _is_per_channel(op, conv):
+        return False
+    # Padding must read as zero, not as the offset.
+    return not (any(conv.pads) and op.offset.any())
+
+
+def _is_per_channel(op: ops.Affine, conv: ops.Conv) -> bool:
+    axis = -1 if conv.linear else 1
+    return all(term.size == term.shape[axis] for term in (op.scale, op.offset))
+
+
+def _merged(feeder: Node, op: ops.Affine) -> Node | None:
+    before, build = feeder.op, Builder(feeder.origin)
+    if isinstance(before, ops.Conv) and _is_per_channel(op, before):
+        scale = op.scale.ravel()
+        conv = replace(
+            before,
+            weights=before.weights * scale.astype(np.float32)[:, None, None, None],
+            bias=before.bias * scale + op.offset.ravel(),
+            steps=None if before.steps is None else before.steps * np.where(scale, scale, 1),
+        )
+        return replace(feeder, op=conv, inputs=list(feeder.inputs))
+    if isinstance(before, ops.Affine):
+        scale, offset = before.scale * op.scale, before.offset * op.scale + op.offset
+        largest = max(term.size for term in (before.scale, before.offset, op.scale, op.offset))
+        if max(scale.size, offset.size) <= largest and _fits(scale) and _fits(offset):
+            build.affine(feeder.inputs[0], scale, offset)
+            return build.nodes[-1]
+    scales = isinstance(before, ops.Pool | ops.MatMul | ops.Binary | ops.Reduce)
+    if scales and op.scale.size == 1 and not op.offset.any():
+        factor = feeder.scale * float(op.scale.item())
+        if float(np.finfo(REAL).tiny) <= abs(factor) <= float(np.finfo(REAL).max):
+            return replace(feeder, inputs=list(feeder.inputs), scale=factor)
+    return None
+
+
+def _fits(values: ops.Floats) -> bool:
+    return bool(np.abs(values).max() <= float(np.finfo(REAL).max))

@@ -1,0 +1,45 @@
+"""Brings attention masks into FP16's range.
+
+Exporters hide a key by adding -3.4e38 or -infinity to its score. -32768 does the same: its
+exponential is 0, it leaves room for the score, and a wholly hidden row stays finite.
+"""
+
+import numpy as np
+
+from ane_compiler.graph import ops
+from ane_compiler.graph.nodes import REAL, Graph, Node
+
+MASKED = -32768.0
+_LARGEST = float(np.finfo(REAL).max)
+_CARRIES_A_MASK = ops.Affine | ops.Binary | ops.Concat | ops.Dequantize | ops.Rearrangement
+
+
+def bound_masks(graph: Graph) -> None:
+    stack = [(node.inputs[0], False) for node, _ in graph.each(ops.Softmax)]
+    while stack:
+        tensor, added = stack.pop()
+        if tensor in graph.masks:
+            continue
+        graph.masks.add(tensor)
+        node = graph.producer(tensor)
+        if tensor.data is not None and tensor.dtype == REAL:
+            tensor.data = np.where(tensor.data <= -_LARGEST, MASKED, tensor.data)
+        elif node and isinstance(node.op, _CARRIES_A_MASK):
+            stack.extend((source, added or node.op == ops.Binary("add")) for source in node.inputs)
+            if isinstance(node.op, ops.Affine):
+                _bound(graph, node, node.op, added and _made_from_inputs(graph, node))
+
+
+def _bound(graph: Graph, node: Node, op: ops.Affine, scales_a_mask: bool) -> None:
+    """A huge factor is a mask's only if it multiplies zeros and ones, and not activations."""
+    hidden, huge = op.offset <= -_LARGEST, (np.abs(op.scale) >= _LARGEST) & scales_a_mask
+    if hidden.any() or huge.any():
+        scale = np.where(huge, np.copysign(MASKED, op.scale), op.scale)
+        node.op = ops.Affine(scale, np.where(hidden, MASKED, op.offset))
+        graph.note(node, f"mask value changed to {MASKED:g}, to fit FP16")
+
+
+def _made_from_inputs(graph: Graph, node: Node | None) -> bool:
+    while node and isinstance(node.op, _CARRIES_A_MASK):
+        node = graph.producer(node.inputs[0])
+    return node is None
