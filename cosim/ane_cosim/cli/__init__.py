@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ane_cosim.cli import disasm, doctor, export, regress, run
+from ane_cosim.cli import compile, disasm, doctor, export, profile, regress, run
 from ane_golden import AneError, InputError
 from ane_hdl.config import ConfigError
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 app.command()(regress.regress)
 app.command()(run.run)
 app.command()(disasm.disasm)
+app.command()(compile.compile)
+app.command()(profile.profile)
 app.command()(export.export)
 app.command()(doctor.doctor)
 

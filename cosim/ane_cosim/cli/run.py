@@ -5,22 +5,27 @@ import os
 import shlex
 import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
+from ane_compiler import is_model
 from ane_cosim import runner
+from ane_cosim.cli import models
 from ane_cosim.cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
 from ane_cosim.host import DramTiming
+from ane_cosim.models import run_model
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_cosim.sim.tools import find_simulator
 from ane_golden import InputError, MismatchError, atomic_path, load_array, load_program
 from ane_golden.fp16 import Array
+from ane_golden.limits import M1_L2_BYTES
 
 
 class Backend(StrEnum):
@@ -29,7 +34,10 @@ class Backend(StrEnum):
 
 
 def run(
-    program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="An .anec or .hwx file.")],
+    program: Annotated[
+        Path,
+        typer.Argument(metavar="PROGRAM|MODEL", help="An .anec or .hwx; an .onnx or .mlpackage."),
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT.npz", help="Gets the outputs, by name.")
     ],
@@ -52,21 +60,42 @@ def run(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
     ] = DEFAULT_SECONDS,
+    dims: models.Dims = None,
+    allow_host: models.AllowHost = False,
+    calibrate: models.Calibrate = False,
+    rewrite: models.Rewrite = True,
     as_json: Json = False,
 ) -> None:
-    """Run a program on the hardware, and compare it with the golden model."""
+    """Run a program or a model on the hardware, and compare it with the golden model."""
     from ane_cosim.cli.terminal import note_fallback, show_progress
 
     sized = backend is Backend.COSIM or (preset, cores, lanes) != (None, None, None)
     config = configure(preset, cores, lanes) if sized else None
-    loaded = load_program(program)
-    arrays = read_inputs(inputs or [], [port.name for port in loaded.inputs])
     check_writable([output, waves], reading=[program])
+    execute: Callable[..., runner.RunResult]
+    if is_model(program):
+        compiled, arrays = models.compile_file(
+            program,
+            inputs,
+            dims,
+            l2_bytes=config.l2_bytes if config else M1_L2_BYTES,
+            allow_host=allow_host,
+            calibrate=calibrate,
+            rewrite=rewrite,
+            as_json=as_json,
+        )
+        execute, extra = partial(run_model, compiled), {"placement": compiled.placement.as_json()}
+        if not as_json:
+            models.print_placement(compiled.placement)
+    else:
+        loaded = load_program(program)
+        models.refuse_model_options(program, dims, allow_host, calibrate, not rewrite)
+        arrays = read_inputs(inputs or [], [port.name for port in loaded.inputs])
+        execute, extra = partial(runner.run, loaded), {}
     if backend is Backend.COSIM:
         note_fallback(find_simulator(sim), sim)
     with show_progress() as progress:
-        result = runner.run(
-            loaded,
+        result = execute(
             arrays,
             config,
             backend="cosim" if backend is Backend.COSIM else "golden",
@@ -79,7 +108,7 @@ def run(
             check=False,
         )
     save_outputs(output, result.outputs)
-    print(json.dumps(summary(result)) if as_json else _describe(result, output))
+    print(json.dumps(summary(result) | extra) if as_json else _describe(result, output))
     if result.mismatch:
         command = shlex.join(["anesim", *sys.argv[1:]])
         raise MismatchError(f"{result.mismatch.message}\nReproduce: {command}")
@@ -155,6 +184,8 @@ def summary(result: runner.RunResult) -> dict[str, Any]:
 
 def _describe(result: runner.RunResult, output: Path) -> str:
     shapes = ", ".join(f"{name} {array.shape}" for name, array in result.outputs.items())
+    if result.backend == "host":
+        return f"Backend: onnxruntime alone; no node ran on the engine\nWrote {output}: {shapes}"
     if result.simulator is None:
         return f"Backend: the golden model; no hardware was simulated\nWrote {output}: {shapes}"
     verdict = "every byte of memory matches" if result.match else "DIFFERS from"

@@ -1,0 +1,6 @@
+"""Running and profiling what the compiler makes."""
+
+from ane_cosim.models.profiling import Layer, Profile, profile
+from ane_cosim.models.running import run_model
+
+__all__ = ["Layer", "Profile", "profile", "run_model"]

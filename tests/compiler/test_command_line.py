@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from agreement import random_inputs
+from networks.reference import cosine, float32
+from networks.small import kernel, mobilenet_block
+from networks.writer import Writer
+
+HOSTILE = "<script>alert(1)</script>[bold]\x1b[2J"
+
+
+def anesim(*arguments, status=0, before="pass"):
+    script = f"import sys; {before}; from ane_cosim.cli import main; main()"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def save(model):
+    onnx.save(model, "model.onnx")
+    inputs = random_inputs(model)
+    np.save("x.npy", *inputs.values())
+    return inputs
+
+
+def test_a_saved_program_gives_what_the_model_does():
+    inputs = save(model := mobilenet_block(4, 6))
+    report = anesim("compile", "model.onnx", "-o", "model.anec").stdout
+    assert "fused into task 0" in report
+    assert "does not predict what Core ML will do" in report
+    anesim("run", "model.anec", "-i", "x.npy", "-o", "a.npz", "--backend", "golden")
+    result = json.loads(anesim("run", "model.onnx", "-i", "x.npy", "-o", "b.npz", "--json").stdout)
+    assert (result["backend"], result["match"]) == ("cosim", True)
+    assert len(result["tasks"]) == len(result["placement"]["tasks"])
+    for name, wanted in float32(model, inputs).items():
+        np.testing.assert_array_equal(np.load("a.npz")[name], np.load("b.npz")[name])
+        assert cosine(np.load("b.npz")[name], wanted) > 0.9999
+    layers = json.loads(anesim("profile", "model.anec", "--json").stdout)["layers"]
+    assert layers[0]["name"] == "expand"
+
+
+def test_nothing_falls_back_unless_asked(folder):
+    g = Writer()
+    save(g.model(g.Cos(g.Relu(g.Sin(g.input("x", (2, 8)), name=HOSTILE)), name="last")))
+    run = ("run", "model.onnx", "-i", "x.npy", "-o", "out.npz", "--backend", "golden")
+    for command in (run, ("compile", "model.onnx", "-o", "out.anec")):
+        message = anesim(*command, status=2).stderr
+        assert "2 nodes cannot run" in message
+        assert "\x1b" not in message
+    assert not list(folder.glob("out.*"))
+    nodes = json.loads(anesim(*run, "--json", status=2).stdout)["placement"]["nodes"]
+    assert [node["status"] for node in nodes] == ["refused", "task", "refused"]
+    report = anesim(*run, "--allow-host").stdout
+    assert "On the host: 2 node(s), with 66.667% of the operations" in report
+    assert "[bold]\\x1b" in report
+
+
+def test_profile_names_the_first_layer_that_goes_wrong(folder):
+    g, random = Writer(), np.random.default_rng(0)
+    x = g.Conv(g.input("x", (1, 8, 8, 8)), 100 * kernel(random, 8, 8, 3, 3), name="fine")
+    x = g.Conv(g.Relu(x), 400 * kernel(random, 8, 8, 1, 1), name=HOSTILE)
+    save(g.model(g.Conv(x, kernel(random, 8, 8, 1, 1), name="later")))
+    done = anesim("profile", "model.onnx", "-i", "x.npy", "--json", "--html", "report.html")
+    result = json.loads(done.stdout)
+    fine, wrong, _ = result["layers"]
+    assert result["first_wrong"] == HOSTILE
+    assert (fine["saturated"], fine["error"] < 1e-3) == (0, True)
+    assert wrong["saturated"] == wrong["counters"]["saturated"] > 0
+    assert fine["utilisation"] == 8 * 8 * 9 * 36 / (64 * fine["cycles"])
+    assert result["cycles"] == sum(layer["cycles"] for layer in result["layers"])
+    page = (folder / "report.html").read_text()
+    assert "<svg" in page
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+
+    busy = result["utilisation"]
+    anesim("profile", "model.onnx", "--min-utilization", busy * 0.99)
+    failed = anesim("profile", "model.onnx", "--min-utilization", f"{busy * 101}%", status=1)
+    assert "below the" in failed.stderr
+    golden = ("--backend", "golden", "--max-error", "5%")
+    assert "--calibrate" in anesim("profile", "model.onnx", "-i", "x.npy", *golden, status=1).stdout
+
+
+def test_free_dimensions_come_from_an_option_or_an_example():
+    g = Writer()
+    onnx.save(g.model(g.Relu(g.input("x", ("batch", 8)))), "model.onnx")
+    np.save("x.npy", np.ones((3, 8)))
+    compile_ = ("compile", "model.onnx", "-o", "out.anec")
+    assert "--dim batch=N" in anesim(*compile_, status=2).stderr
+    assert "as in batch=1" in anesim(*compile_, "--dim", "batch", status=2).stderr
+    anesim(*compile_, "--dim", "batch=3")
+    anesim("run", "out.anec", "-i", "x.npy", "-o", "out.npz", "--backend", "golden")
+    anesim(*compile_, "-i", "x.npy")
+
+
+def test_a_missing_extra_says_what_to_install():
+    save(mobilenet_block(2, 4))
+    command = ("compile", "model.onnx", "-o", "out.anec")
+    message = anesim(*command, status=3, before="sys.modules['onnx'] = None").stderr
+    assert "pip install 'ane-cosim[onnx]'" in message

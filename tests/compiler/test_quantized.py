@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from agreement import random_inputs, roles, row
+from ane_compiler import compile_model
+from ane_cosim.models import run_model
+from networks.reference import cosine, float32
+from networks.small import INT8_OUTPUT_STEP, fake_quantize, int8_stack, kernel, quantized_weights
+from networks.writer import Writer
+
+RANDOM = np.random.default_rng(0)
+
+
+def results(model):
+    inputs, compiled = random_inputs(model), compile_model(model)
+    [got] = run_model(compiled, inputs, backend="golden").outputs.values()
+    [wanted] = float32(model, inputs).values()
+    return compiled, got.astype(float), wanted
+
+
+def test_a_stack_stays_8_bit_from_layer_to_layer():
+    compiled, got, wanted = results(int8_stack())
+    assert [task.integer_mode for task in compiled.program.tasks()] == [0, 1, 1, 1, 1, 0]
+    assert np.abs(got - wanted).max() <= 4.1 * INT8_OUTPUT_STEP
+    assert cosine(got, wanted) >= 0.999
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [4], "pads": [2, 1]}, {"dilations": [2]}])
+def test_decomposed_1d_convolutions_stay_on_the_integer_path(attributes):
+    g = Writer()
+    x = fake_quantize(g, g.input("x", (1, 4, 40)), -3, 4, "x")
+    y = g.Conv(x, quantized_weights(g, kernel(RANDOM, 6, 4, 5), 0), **attributes)
+    compiled, got, wanted = results(g.model(fake_quantize(g, g.HardSwish(y), -1, 7, "y")))
+    assert any("INT8" in role for role in roles(compiled))
+    assert np.abs(got - wanted).max() <= 1.2 * 8 / 255
+
+
+def test_a_quantised_matmul_with_a_negative_gain_after_it():
+    g = Writer()
+    x = fake_quantize(g, g.input("x", (2, 5, 16)), -4, 4, "x")
+    y = g.MatMul(x, quantized_weights(g, kernel(RANDOM, 16, 8), 1))
+    compiled, got, wanted = results(g.model(g.Add(g.Mul(y, np.linspace(-2, 1.5, 8)), 0.5)))
+    assert "conv 1x1 INT8" in roles(compiled)
+    assert cosine(got, wanted) > 0.9999
+
+
+def test_weights_that_are_not_signed_bytes_run_in_fp16_and_say_so():
+    g = Writer()
+    x = fake_quantize(g, g.input("x", (1, 4, 3, 3)), -4, 4, "x")
+    stored = np.linspace(0, 255, 16).astype(np.uint8).reshape(4, 4, 1, 1)
+    y = g.Conv(x, g.DequantizeLinear(stored, 0.01, np.uint8(10)), name="conv")
+    compiled, got, wanted = results(g.model(y))
+    assert "runs in FP16" in row(compiled, "conv").notes[0]
+    assert cosine(got, wanted) > 0.9999

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+from agreement import check, random_inputs, roles, row
+from ane_compiler import Status, compile_model
+from ane_cosim.models import profile
+from ane_golden.program import SCRATCH_BAR
+from attention import attention
+from networks.small import kernel
+from networks.writer import Writer
+
+RANDOM = np.random.default_rng(0)
+LOWEST = float(np.finfo(np.float32).min)
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 64), (1, 1, 64), (2, 7, 24), (1, 49, 128), (3, 33, 20)])
+def test_attention(shape):
+    g = Writer()
+    check(g.model(attention(g, g.input("x", shape), shape, heads=2)))
+
+
+def test_one_task_writes_the_kernel_that_the_next_names():
+    g = Writer()
+    compiled = check(g.model(attention(g, g.input("x", (1, 32, 64)), (1, 32, 64), heads=2)))
+    tasks = compiled.program.tasks()
+    for name in ("scores", "mix"):
+        write, product = (tasks[i] for i in row(compiled, name).tasks[-2:])
+        assert write.result.bar == product.kernel_bar == SCRATCH_BAR
+        assert write.result.offset == product.per_core("coeff_base")[0]
+        assert product.groups == 2
+
+
+def test_the_rewrite_removes_the_transposes_around_each_matmul():
+    g = Writer()
+    x = g.input("x", (1, 64, 96))
+    for _ in range(4):
+        x = g.Gelu(g.MatMul(x, kernel(RANDOM, 96, 96)))
+    model = g.model(x)
+    assert roles(check(model, tolerance=5e-3)) == ["layout copy", *["conv 1x1, gelu"] * 4]
+    assert roles(check(model, tolerance=5e-3, rewrite=False)).count("layout copy") == 8
+
+
+def primitive_norm(g, x, centred):
+    x = g.Sub(x, g.ReduceMean(x, [-1])) if centred else x
+    return g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Pow(x, 2.0), [-1]), 1e-12)))
+
+
+@pytest.mark.parametrize("size", [1e-3, 1.0, 3000.0])
+@pytest.mark.parametrize("centred", [True, False])
+def test_norms_in_primitives_neither_overflow_nor_vanish(centred, size):
+    g = Writer()
+    model = g.model(primitive_norm(g, g.input("x", (1, 5, 48)), centred))
+    compiled = check(model, {"x": random_inputs(model)["x"] * size})
+    assert all(role.startswith("norm") for role in roles(compiled))
+
+
+def test_softmax_in_primitives_does_not_overflow():
+    g = Writer()
+    powers = g.Exp(g.input("x", (6, 40)))
+    model = g.model(g.Div(powers, g.ReduceSum(powers, [1])))
+    check(model, {"x": random_inputs(model)["x"] * 8})
+
+
+@pytest.mark.parametrize("spelling", ["product", "added input", "where", "constant"])
+def test_masks_survive_fp16(spelling):
+    g, shape = Writer(), (1, 8, 16)
+    keep = np.arange(8).reshape(1, 1, 1, 8) < 5
+    causal = np.tri(8, dtype=bool)
+    masks = {
+        "product": (keep.astype(np.float32), lambda s: g.Add(s, g.Mul(g.Sub(1.0, "m"), LOWEST))),
+        "added input": (np.where(keep, 0, LOWEST).astype(np.float32), lambda s: g.Add(s, "m")),
+        "where": (keep, lambda s: g.Where("m", s, -np.inf)),
+        "constant": (keep, lambda s: g.Where(causal, s, LOWEST)),
+    }
+    values, mask = masks[spelling]
+    g.input("m", values.shape, values.dtype)
+    model = g.model(attention(g, g.input("x", shape), shape, 2, mask))
+    inputs = random_inputs(model) | {"m": values}
+    assert profile(check(model, inputs), inputs, backend="golden").first_wrong is None
+
+
+def test_a_wholly_masked_row_stays_finite():
+    g = Writer()
+    scores = g.Add(g.input("x", (2, 8)), np.array([[0.0], [LOWEST]]))
+    check(g.model(g.Softmax(scores, axis=-1)))
+
+
+def linear(size):
+    g = Writer()
+    return g.model(g.MatMul(g.input("x", (4, 256)), size * kernel(RANDOM, 8, 256).T, name="fc"))
+
+
+def test_small_weights_are_rescaled_and_reported():
+    assert "rescaled by 2^" in row(check(linear(1e-3)), "fc").notes[0]
+
+
+@pytest.mark.parametrize(("weights", "activations"), [(1.0, 2e-4), (2.0, 6000.0)])
+def test_calibration_cures_what_the_profile_finds(weights, activations):
+    model = linear(weights)
+    inputs = {"x": random_inputs(model)["x"] * activations}
+    before = profile(compile_model(model), inputs, backend="golden")
+    assert before.first_wrong.name == "fc"
+    assert before.first_wrong.saturated if activations > 1 else before.first_wrong.dropped
+    assert "on the example" in row(check(model, inputs, calibrate=True), "fc").notes[0]
+
+
+def test_only_the_look_up_runs_on_the_host():
+    g = Writer()
+    ids = g.input("ids", (1, 6), np.int64)
+    x = g.Gather(RANDOM.normal(size=(50, 16)), ids, name="embed")
+    model = g.model(attention(g, x, (1, 6, 16), heads=4))
+    compiled = check(model, {"ids": np.array([[3, 1, 4, 1, 5, 9]])}, allow_host=True)
+    assert [n.name for n in compiled.placement.nodes if n.status is Status.HOST] == ["embed"]
+    assert 0 < compiled.placement.host_share < 0.01
