@@ -1,0 +1,1 @@
+"""Traces the engine: the probes, the monitors that sample them, and the files that result."""

@@ -1,0 +1,1 @@
+"""Pictures, as SVG and HTML that need no other file."""

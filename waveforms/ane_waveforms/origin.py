@@ -1,0 +1,70 @@
+"""The header of the engine's own traces, which says where one came from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+from ane_golden import InputError
+
+FORMAT = 1
+ROOT = "ane"
+CYCLE_NS = 10
+"""Cycle `n` starts at `n * CYCLE_NS`, with the values that the next rising edge will see."""
+CLOCK_CODE = "!"
+
+_VERSION = re.compile(
+    r"ane-cosim trace \d+ (\w+) (\d+)x(\d+) bus=(\d+) drain=([1-9]\d*) latency=(\d+) last=(\d+) "
+    r"end=(\w+) stimulus=(\w+)"
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """It is stored as the `$version`, the one text that survives a conversion to FST."""
+
+    simulator: str
+    cores: int
+    lanes: int
+    bus_bytes: int
+    drain: int
+    """Results finished in a cycle."""
+    latency: int
+    """Cycles from a lane's operands to their product."""
+    last_cycle: int
+    end: str
+    """`complete`, `limit` if the size limit stopped the trace, or `killed`."""
+    stimulus: str
+    """The digest of the stimulus file."""
+
+    @classmethod
+    def parse(cls, version: str) -> "Origin | None":
+        found = re.match(r"ane-cosim trace (\d{1,9}) ", version)
+        if found and int(found[1]) > FORMAT:
+            raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
+        if not (match := _VERSION.fullmatch(version)):
+            return None
+        cores, lanes, bus, drain, latency, last = map(int, match.groups()[1:7])
+        return cls(match[1], cores, lanes, bus, drain, latency, last, match[8], match[9])
+
+    def header(self, variables: Iterable[tuple[str, int, str]]) -> str:
+        """For variables given as a dotted name, a width and an identifier code."""
+        lines = [
+            f"$version ane-cosim trace {FORMAT} {self.simulator} {self.cores}x{self.lanes} "
+            f"bus={self.bus_bytes} drain={self.drain} latency={self.latency} "
+            f"last={self.last_cycle} end={self.end} stimulus={self.stimulus} $end",
+            "$timescale 1ns $end",
+        ]
+        named = [("clk", 1, CLOCK_CODE), *variables]
+        lines += _declare([([ROOT, *name.split(".")], width, code) for name, width, code in named])
+        return "\n".join([*lines, "$enddefinitions $end", ""])
+
+
+def _declare(variables: list[tuple[list[str], int, str]]) -> list[str]:
+    lines = [f"$var wire {w} {code} {path[0]} $end" for path, w, code in variables if not path[1:]]
+    nested = [variable for variable in variables if variable[0][1:]]
+    order = {scope: at for at, scope in enumerate(dict.fromkeys(v[0][0] for v in nested))}
+    for scope, members in groupby(sorted(nested, key=lambda v: order[v[0][0]]), lambda v: v[0][0]):
+        inner = _declare([(path[1:], width, code) for path, width, code in members])
+        lines += [f"$scope module {scope} $end", *inner, "$upscope $end"]
+    return lines

@@ -1,0 +1,193 @@
+"""What the bits of a signal mean, and how to write them for a person."""
+
+import math
+import re
+from enum import IntEnum, StrEnum
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from ane_golden.fp16 import operand
+from ane_golden.mac import FRACTION_BITS
+from ane_golden.regmap.modes import Fault, TableWord
+
+OPERAND_BITS = 17
+TABLE_FRACTION_BITS = 24
+_OPERAND_BIAS = 25
+_INTEGER_EXPONENT = 17
+
+
+class Phase(IntEnum):
+    """The values of `task.phase`."""
+
+    IDLE = 0
+    START = 1
+    FETCH = 2
+    BARS = 3
+    CHECK = 4
+    PLAN = 5
+    RUN = 6
+    SETTLE = 7
+    NEXT = 8
+    REPORT = 9
+
+
+class Radix(StrEnum):
+    HEX = "hex"
+    BIN = "bin"
+    UINT = "uint"
+    INT = "int"
+    FP16 = "fp16"
+    Q16 = "q16"
+    OPERAND = "operand"
+    BYTE = "byte"
+    FRACTION = "fraction"
+    SEGMENT = "segment"
+    SATURATION = "saturation"
+    PHASE = "phase"
+    FAULT = "fault"
+
+
+ELEMENT_BITS = {Radix.FP16: 16, Radix.Q16: 32, Radix.OPERAND: OPERAND_BITS}
+"""The width of one element of a packed bus."""
+
+_RADIXES = {
+    r"task\.phase": Radix.PHASE,
+    r"task\.fault": Radix.FAULT,
+    r"(result|readout)\.value\d+|descriptor\.(acc_bias|post_scale)": Radix.FP16,
+    r"core.*\.(weight|activations?)": Radix.OPERAND,
+    r"core.*\.weight2": Radix.BYTE,
+    r"core.*\.(product|sum)": Radix.Q16,
+    r"core.*\.(product|sum)2": Radix.INT,
+    r"core.*\.saturated2?": Radix.SATURATION,
+    r"table\.segment\d+": Radix.SEGMENT,
+    r"table\.fraction\d+": Radix.FRACTION,
+    r".*(addr|address|data|strb|word|base\d*|offset)|activity\.cores": Radix.HEX,
+}
+SATURATIONS = ("no", "+inf", "-inf")
+
+
+def radix_of(name: str) -> Radix:
+    """For a signal of the engine's own traces."""
+    return next((r for pattern, r in _RADIXES.items() if re.fullmatch(pattern, name)), Radix.UINT)
+
+
+class Verbatim(int):
+    """A value that is no whole number: bits with X or Z, a real or a string. It counts as 0."""
+
+    text: str
+    is_bits: bool
+
+    def __new__(cls, text: str, *, is_bits: bool = True) -> Self:
+        value = super().__new__(cls, 0)
+        value.text, value.is_bits = text, is_bits
+        return value
+
+
+UNKNOWN = Verbatim("x")
+
+
+def same(a: int, b: int) -> bool:
+    return a == b and getattr(a, "text", None) == getattr(b, "text", None)
+
+
+def bit_field(value: int, low: int, width: int) -> int:
+    if not isinstance(value, Verbatim):
+        return value >> low & (1 << width) - 1
+    if not value.is_bits:
+        return value
+    fill = value.text[0] if value.text[0] in "xz" else "0"
+    bits = value.text.rjust(low + width, fill)[::-1][low : low + width][::-1]
+    return Verbatim(bits) if bits.strip("01") else int(bits, 2)
+
+
+def signed(bits: int, width: int) -> int:
+    return bits - (bits >> width - 1 << width)
+
+
+def operand_value(bits: int) -> float:
+    """A sign, a 5-bit exponent and an 11-bit mantissa. Only an integer lacks the leading 1."""
+    mantissa, exponent = bits & 0x7FF, bits >> 11 & 0x1F
+    is_integer = exponent == _INTEGER_EXPONENT and mantissa < 0x400
+    magnitude = float(mantissa) if is_integer else math.ldexp(mantissa, exponent - _OPERAND_BIAS)
+    return -magnitude if bits >> 16 & 1 else magnitude
+
+
+def byte_value(bits: int) -> int:
+    return -(bits & 0xFF) if bits >> 8 else bits
+
+
+@cache
+def half_text(value: float) -> str:
+    """An operand's value: exact if that is short, else the fewest digits that identify it."""
+    if not abs(value) < 65520 or len(f"{abs(value):.12g}") <= 7:
+        return f"{value + 0.0:.12g}"
+    return str(np.float16(value)).removesuffix(".0")
+
+
+def fp16_text(bits: int) -> str:
+    value = float(operand(bits & 0xFFFF))
+    return half_text(value) if abs(value) < 65536 else str(np.uint16(bits).view(np.float16))
+
+
+def steps_text(steps: float, *, integer: bool = False) -> str:
+    """A product or a sum in the accumulator's steps. Six decimals tell any two apart."""
+    if math.isinf(steps):
+        return f"{steps:+}"
+    if integer:
+        return str(int(steps))
+    return f"{steps / 2**FRACTION_BITS + 0.0:.6f}".rstrip("0").rstrip(".")
+
+
+def segment_text(word: int) -> str:
+    """`table.segment` holds the position in the table of the first word that was read."""
+    if TableWord.SAMPLES <= word < TableWord.LEFT_SLOPE:
+        return str(word - TableWord.SAMPLES)
+    return {
+        TableWord.LOW_OUTPUT.value: "low clamp",
+        TableWord.HIGH_OUTPUT.value: "high clamp",
+        TableWord.LEFT_INTERCEPT.value: "left line",
+        TableWord.RIGHT_INTERCEPT.value: "right line",
+    }.get(word, "-")
+
+
+def show(value: int, width: int, radix: Radix) -> str:
+    """A bus wider than one element of `radix` is written as its elements, the lowest first."""
+    size = ELEMENT_BITS.get(radix, width)
+    if isinstance(value, Verbatim) and not value.is_bits:
+        return value.text
+    if width > size:
+        return " ".join(
+            show(bit_field(value, at, size), size, radix) for at in range(0, width, size)
+        )
+    if isinstance(value, Verbatim):
+        return value.text[0] if len(set(value.text)) == 1 else f"0b{value.text}"
+    match radix:
+        case Radix.HEX if width > 1:
+            return f"{value:#x}"
+        case Radix.BIN:
+            return f"{value:0{width}b}"
+        case Radix.INT:
+            return str(signed(value, width))
+        case Radix.FP16:
+            return fp16_text(value)
+        case Radix.Q16:
+            return steps_text(signed(value, 32))
+        case Radix.OPERAND:
+            return half_text(operand_value(value))
+        case Radix.BYTE:
+            return str(byte_value(value))
+        case Radix.FRACTION:
+            return f"{value / 2**TABLE_FRACTION_BITS:.6g}"
+        case Radix.SEGMENT:
+            return segment_text(value)
+    names = state_names(radix)
+    return names[value] if value < len(names) else str(value) if width <= 1024 else hex(value)
+
+
+def state_names(radix: Radix) -> tuple[str, ...]:
+    if radix is Radix.SATURATION:
+        return SATURATIONS
+    states = {Radix.PHASE: Phase, Radix.FAULT: Fault}.get(radix)
+    return () if states is None else tuple(states.__members__)
