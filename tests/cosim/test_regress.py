@@ -1,0 +1,98 @@
+"""`anesim regress`: the benches on each advertised configuration, and the command's own options."""
+
+import shlex
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import ane_hdl
+
+# The INT8 readings are long sums in one lane, the same work at any size, so only `small` runs them.
+ENGINE = "directed_bench and not int8_reading or random_bench or faults_bench or queues_bench"
+SMOKE = "one_element or conv1x1 or layer_norm or uint8_sparse or test_fault[l2_range-result]"
+QUICK = ["--preset", "tiny", "--sim", "amaranth"]
+
+
+def cases(path):
+    return [case.get("name") for case in ElementTree.parse(path).iter("testcase")]
+
+
+@pytest.mark.parametrize(
+    ("hardware", "pattern"),
+    [
+        ("--preset m1 --random-cases 30", f"{ENGINE} or corpus_bench"),
+        ("--preset small", "bench"),
+        ("--cores 1 --lanes 8 --seed 1 --random-cases 100", f"{ENGINE} or corpus_bench"),
+        ("--cores 3 --lanes 16 --seed 2 --random-cases 100", f"{ENGINE} or corpus_bench"),
+        ("--preset fpga --seed 3 --random-cases 50", ENGINE),
+        ("--preset tiny --seed 4 --random-cases 100", ENGINE),
+    ],
+    ids=["m1", "small", "1x8", "3x16", "fpga", "tiny"],
+)
+def test_on_verilator(anesim, hardware, pattern):
+    done = anesim("regress", *hardware.split(), "--sim", "verilator", "-k", pattern)
+    assert "cosim on verilator" in done.stdout and " 0 failed" in done.stdout
+
+
+@pytest.mark.parametrize("simulator", ["icarus", "amaranth"])
+def test_on_the_slower_simulators(anesim, simulator):
+    units = "test_lane[ties] or limits or test_activation[gelu] or test_core[sparse-int8]"
+    pattern = f"not corpus and ({units} or {SMOKE} or test_axi[read_after_write])"
+    done = anesim("regress", "--preset", "tiny", "--sim", simulator, "-k", pattern)
+    assert f"cosim on {simulator}" in done.stdout and " 0 failed" in done.stdout
+
+
+def test_without_a_simulator_it_says_how_to_get_one(anesim):
+    done = anesim("regress", "-k", "test_lane[ties]", ANESIM_TOOL_PATH="/nonexistent")
+    assert "cosim on amaranth" in done.stdout and "conda-forge" in done.stderr
+
+
+def test_shards_cover_each_case_once(anesim, tmp_path):
+    anesim("regress", *QUICK, "-k", "lane_bench", "--junit", "all.xml", "--jobs", 2)
+    for part in (1, 2):
+        anesim("regress", *QUICK, "-k", "lane_bench", "--junit", part, "--shard", f"{part}/2")
+    first, second = cases(tmp_path / "1"), cases(tmp_path / "2")
+    assert first and second and sorted(first + second) == sorted(cases(tmp_path / "all.xml"))
+
+
+def test_waves(anesim, tmp_path):
+    anesim("regress", "--sim", "icarus", "-k", "test_lane[ties]", "--waves")
+    assert "$enddefinitions" in (tmp_path / "anesim-waves/test_lane-ties.vcd").read_text()
+
+
+def test_a_planted_bug_fails_with_a_command_that_reproduces_it(anesim, tmp_path):
+    source = shutil.copytree(Path(ane_hdl.__file__).parent, tmp_path / "planted/ane_hdl")
+    lane = (source / "lane.py").read_text()
+    assert "DROP_BELOW = 14" in lane
+    (source / "lane.py").write_text(lane.replace("DROP_BELOW = 14", "DROP_BELOW = 13"))
+    planted = {"PYTHONPATH": str(source.parent), "status": 1}
+    report = anesim("regress", "--sim", "icarus", "-k", "lane_bench", "--seed", 5, **planted).stdout
+    failure, command = report[report.index("\nFAILED ") :].strip().splitlines()[:2]
+    assert "hardware 0x" in failure and "golden 0x" in failure
+    again = anesim(*shlex.split(command.removeprefix("Reproduce: anesim ")), **planted).stdout
+    assert failure in again and "0 passed, 1 failed" in again
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-k", "no_such_case"], "no case matches"),
+        (["-k", "lane and ("], "cannot select"),
+        (["--shard", "3/2"], "from 1 to N"),
+        (["--jobs", "0"], "--jobs"),
+        (["--lanes", "12"], "power of two"),
+    ],
+)
+def test_bad_input(anesim, tmp_path, arguments, cause):
+    assert cause in anesim("regress", *arguments, "--junit", "r.xml", status=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failing_tool(anesim, tmp_path):
+    for name in ("iverilog", "vvp"):
+        (tmp_path / name).write_text('#!/bin/sh\necho "version 12.0 error"; test "$1" = -V\n')
+        (tmp_path / name).chmod(0o755)
+    tools = {"ANESIM_TOOL_PATH": str(tmp_path), "TMPDIR": str(tmp_path)}
+    assert "iverilog failed" in anesim("regress", "-k", "lane_bench", status=3, **tools).stdout
