@@ -14,6 +14,28 @@ regress: env
 test: env
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
+# Everything in docs/verification.md, at full size. `make test` runs a slice of each.
+SIGNOFF := $(addprefix signoff-,coverage mutation proofs stress install)
+.PHONY: signoff $(SIGNOFF)
+signoff: test $(SIGNOFF)
+
+signoff-coverage: env
+	$(BIN)/anesim regress --jobs $(JOBS) --cores 3 --lanes 8 --coverage
+
+signoff-mutation: env
+	$(BIN)/anesim signoff mutate
+
+signoff-proofs: env
+	$(BIN)/anesim signoff prove
+
+signoff-stress: env
+	$(BIN)/anesim signoff soak --cases 10000
+	$(BIN)/anesim signoff corrupt --cases 10000
+	$(BIN)/anesim signoff upset --cases 1500
+
+signoff-install: env
+	.ci/check-install
+
 lint: env
 	$(BIN)/ruff check $(SOURCES)
 	$(BIN)/ruff format --check $(SOURCES)
@@ -42,7 +64,7 @@ endif
 .venv/.created: export MAMBA_ALWAYS_YES = true
 
 .venv/.installed: .venv/.created pyproject.toml
-	$(BIN)/python -m pip install --quiet --editable ".[dev,coreml,synth]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,coreml,board]"
 	touch $@
 
 clean:

@@ -6,6 +6,7 @@ from ane_cosim.host import DramTiming
 from ane_cosim.progress import Progress
 from ane_cosim.runner import RunResult, run, run_in
 from ane_cosim.session import Session
+from ane_cosim.waves.request import Tracing
 
 __all__ = [
     "Bus",
@@ -17,6 +18,7 @@ __all__ = [
     "RunResult",
     "Session",
     "TaskCounters",
+    "Tracing",
     "run",
     "run_in",
 ]

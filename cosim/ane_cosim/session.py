@@ -3,7 +3,6 @@
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from ane_cosim.cycle_limit import default_cycle_limit
@@ -15,6 +14,7 @@ from ane_cosim.scoreboard import Mismatch, Prediction, compare, predict
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
 from ane_cosim.sim.tools import find_simulator
+from ane_cosim.waves.recorder import prepare
 from ane_golden import Image, LimitError, Machine, Memory
 from ane_golden.limits import MAX_IMAGE_BYTES
 from ane_hdl.config import PRESETS, Config
@@ -73,7 +73,7 @@ class Session:
         self.config = config
         self.simulator = find_simulator(simulator)
         self.dram = dram or DramTiming()
-        self._waves = None if waves is None else Path(waves)
+        self._waves = waves
         self._progress = progress or Progress()
         self._design, self._runner = design or engine_design(config), runner
         self._simulation: Simulation | None = None
@@ -83,10 +83,22 @@ class Session:
     @property
     def simulation(self) -> Simulation:
         if self._simulation is None:
+            waves = prepare(self._waves, self.config)
             self._simulation = Simulation(
-                self._design, self.simulator, waves=self._waves, progress=self._progress
+                self._design, self.simulator, waves=waves, progress=self._progress
             )
         return self._simulation
+
+    def traced(self, waves: str | os.PathLike[str]) -> "Session":
+        """A fresh session of the same hardware, which writes a trace."""
+        return Session(
+            self.config,
+            simulator=self.simulator.name,
+            dram=self.dram,
+            waves=waves,
+            design=self._design,
+            runner=self._runner,
+        )
 
     @property
     def machine(self) -> Machine:
@@ -134,6 +146,8 @@ class Session:
                 held=held,
             )
             simulation = self.simulation
+            if simulation.recorder:
+                simulation.recorder.note(memory, order, reset=reset)
             self._progress.stage(f"Simulating on {self.simulator.name}")
             record = simulation.call(self._runner, job, self.config.bus_bytes, seconds=seconds)
         except BaseException as error:

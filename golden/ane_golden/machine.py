@@ -32,7 +32,7 @@ class TaskRun:
     task: Task
     result: Array
     saturated: int
-    _cores: CoreTask | None = field(repr=False)
+    cores: CoreTask | None = field(repr=False)
 
     @property
     def macs(self) -> int:
@@ -40,20 +40,20 @@ class TaskRun:
 
     @property
     def coefficients(self) -> Coefficients:
-        return self._cores.coefficients if self._cores else Coefficients()
+        return self.cores.coefficients if self.cores else Coefficients()
 
     def dropped_products(self) -> int:
         """Count the products of non-zero operands that were too small for the lane."""
-        return self._cores.dropped_products() if self._cores else 0
+        return self.cores.dropped_products() if self.cores else 0
 
     def terms(self, group: int, channel: int, row: int, column: int) -> list[Term]:
         """The steps of one output's sum, in stream order."""
-        if self._cores is None or not self.task.accumulates:
+        if self.cores is None or not self.task.accumulates:
             raise InputError(f"task {self.index} is not a convolution, so it has no terms")
         element = (group, channel, row, column)
         if not all(0 <= at < size for at, size in zip(element, self.result.shape, strict=True)):
             raise InputError(f"task {self.index} has shape {self.result.shape}: no {element}")
-        return self._cores.terms(*element)
+        return self.cores.terms(*element)
 
 
 class Machine:

@@ -1,39 +1,7 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from ane_golden import convolution, save_program
-
-
-@pytest.fixture(scope="session", autouse=True)
-def importable_jobs(request):
-    """Simulators import the jobs that these tests send them, by this path."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(request.config.rootpath)
-        yield
-
-
-@pytest.fixture
-def anesim(tmp_path):
-    """Runs the command in a process of its own, in an empty folder."""
-
-    def run(*arguments, status=0, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "ane_cosim.cli", *map(str, arguments)],
-            cwd=tmp_path,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            timeout=1200,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done
-
-    return run
 
 
 @pytest.fixture

@@ -25,7 +25,9 @@ def bare_engine(pool: Pool, settings: Settings, tally: Tally) -> EngineBench:
     # Python sets the pace here, so the quickest build is the best.
     design = engine_design(settings.config, "ane_hdl.engine:Engine")
     design = replace(design, optimisation="-O0")
-    return EngineBench(pool.session(design=design, runner=run_between_models), tally)
+    return EngineBench(
+        pool.session(design=design, runner=run_between_models), tally, pool.diagnoser
+    )
 
 
 @pytest.mark.parametrize("name", _PROGRAMS)

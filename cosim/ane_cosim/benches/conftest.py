@@ -7,4 +7,4 @@ from ane_cosim.benches.plugin import Pool, Tally
 @pytest.fixture
 def engine(pool: Pool, tally: Tally) -> EngineBench:
     """The engine with its DRAM model."""
-    return EngineBench(pool.session(), tally)
+    return EngineBench(pool.session(), tally, pool.diagnoser)

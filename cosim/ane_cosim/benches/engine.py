@@ -1,7 +1,7 @@
 """What the engine benches share: run, compare with the golden model, count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ import pytest
 from ane_cosim.benches.plugin import CASE_SECONDS, Tally, require
 from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session, request_for
+from ane_cosim.waves.diagnosis import Diagnoser
 from ane_golden import Format, Memory, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
@@ -21,12 +22,17 @@ _MOST_STEPS = {"icarus": 20_000, "amaranth": 5_000}
 class EngineBench:
     session: Session
     tally: Tally
+    diagnoser: Diagnoser = field(default_factory=Diagnoser)
 
     def check(
         self, memory: Memory, requests: Sequence[Request], *, reset: bool = True, held: bool = False
     ) -> Checked:
-        checked = self.session.check(memory, requests, reset=reset, held=held, seconds=CASE_SECONDS)
-        require(not checked.mismatch, checked.mismatch.message if checked.mismatch else "")
+        def job(session: Session) -> Checked:
+            return session.check(memory, requests, reset=reset, held=held, seconds=CASE_SECONDS)
+
+        checked = job(self.session)
+        if checked.mismatch:
+            require(False, checked.mismatch.message + self.diagnoser.explain(self.session, job))
         prediction = checked.prediction
         self.tally.add(
             vectors=prediction.elements + len(prediction.faults),

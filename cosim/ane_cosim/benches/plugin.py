@@ -12,12 +12,15 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches.settings import Settings, Shard
-from ane_cosim.session import Session
+from ane_cosim.session import Session, engine_design
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
 from ane_cosim.sim.tools import find_simulator
+from ane_cosim.waves.diagnosis import Diagnoser
+from ane_cosim.waves.request import Tracing
 from ane_golden import AneError, MismatchError, ToolError
-from ane_hdl.config import PRESETS
+from ane_hdl.config import PRESETS, Config
+from ane_waveforms import Window
 
 CASE_SECONDS = 1800.0
 SETTINGS = pytest.StashKey[Settings]()
@@ -33,8 +36,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--ane-sim")
     group.addoption("--ane-seed", type=int, default=0)
     group.addoption("--ane-random-cases", type=int, default=10)
+    group.addoption("--ane-verilog", type=Path, action="append", default=[])
     group.addoption("--ane-shard", default="1/1")
     group.addoption("--ane-waves", type=Path, help="a folder, for one VCD a case")
+    group.addoption("--ane-waves-scope", default=Tracing.scope)
+    group.addoption("--ane-waves-task", type=int)
+    group.addoption("--ane-waves-cycles", type=Window.parse, default=Window())
+    group.addoption("--ane-diagnose", type=Path, help="a folder, for traces of failed cases")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -46,6 +54,7 @@ def pytest_configure(config: pytest.Config) -> None:
         simulator=str(find_simulator(option.ane_sim).name),
         seed=option.ane_seed,
         random_cases=option.ane_random_cases,
+        own_verilog=tuple(option.ane_verilog),
     )
 
 
@@ -90,18 +99,27 @@ class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._running: dict[object, Any] = {}
-        self.waves: Path | None = None
+        self.waves: Tracing | None = None
+        self.diagnoser = Diagnoser()
 
     def session(self, **keywords: Any) -> Session:
         config, simulator = self._settings.config, self._settings.simulator
+        keywords["design"] = self._adapted(keywords.get("design") or engine_design(config))
         return self._shared(
             tuple(keywords.items()),
-            lambda: Session(config, simulator=simulator, waves=self.waves, **keywords),
+            lambda: self._new_session(config, simulator=simulator, waves=self.waves, **keywords),
         )
 
+    def _new_session(self, config: Config, **keywords: Any) -> Session:
+        return Session(config, **keywords)
+
+    def _adapted(self, design: Design) -> Design:
+        return replace(design, own_verilog=self._settings.own_verilog)
+
     def simulation(self, design: Design) -> Simulation:
-        simulator = find_simulator(self._settings.simulator)
-        return self._shared(design, lambda: Simulation(design, simulator, waves=self.waves))
+        simulator, design = find_simulator(self._settings.simulator), self._adapted(design)
+        dump = None if self.waves is None else Path(self.waves)
+        return self._shared(design, lambda: Simulation(design, simulator, waves=dump))
 
     def _shared(self, key: object, start: Callable[[], Running]) -> Running:
         if key not in self._running:
@@ -134,8 +152,12 @@ def settings(request: pytest.FixtureRequest) -> Settings:
 @pytest.fixture
 def pool(request: pytest.FixtureRequest) -> Iterator[Pool]:
     shared, folder = request.config.stash[POOL], request.config.option.ane_waves
+    option, name = request.config.option, re.sub(r"\W+", "-", request.node.name).strip("-")
+    if option.ane_diagnose is not None:
+        shared.diagnoser.path = option.ane_diagnose / f"{name}-failure.vcd"
     if folder is not None:
-        shared.waves = folder / (re.sub(r"\W+", "-", request.node.name).strip("-") + ".vcd")
+        window = {"task": option.ane_waves_task, "cycles": option.ane_waves_cycles}
+        shared.waves = Tracing(folder / f"{name}.vcd", option.ane_waves_scope, **window)
     yield shared
     if folder is not None:
         shared.close()

@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 from ane_golden import InputError
 from ane_hdl.config import Config
@@ -33,6 +34,7 @@ class Settings:
     simulator: str
     seed: int
     random_cases: int
+    own_verilog: tuple[Path, ...] = ()
 
     @property
     def effort(self) -> int:
@@ -48,7 +50,8 @@ class Settings:
             "seed": self.seed,
             "random-cases": self.random_cases,
         }
-        return [f"{prefix}{name}={value}" for name, value in values.items()]
+        pairs = [*values.items(), *(("verilog", path) for path in self.own_verilog)]
+        return [f"{prefix}{name}={value}" for name, value in pairs]
 
     def reproduce(self, case: str) -> str:
         return shlex.join(["anesim", "regress", *self.options(), "-k", case])

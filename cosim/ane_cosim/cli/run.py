@@ -17,7 +17,7 @@ import typer
 
 from ane_compiler import is_model
 from ane_cosim import runner
-from ane_cosim.cli import models
+from ane_cosim.cli import models, trace_options
 from ane_cosim.cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
 from ane_cosim.host import DramTiming
 from ane_cosim.models import run_model
@@ -51,6 +51,10 @@ def run(
     sim: Sim = None,
     backend: Annotated[Backend, typer.Option(help="The hardware, or only numpy.")] = Backend.COSIM,
     waves: Annotated[Path | None, typer.Option(metavar="FILE.vcd", help="Write a trace.")] = None,
+    waves_scope: trace_options.Scope = None,
+    waves_task: trace_options.Task = None,
+    waves_cycles: trace_options.Cycles = None,
+    waves_limit: trace_options.Limit = None,
     dram_latency: Annotated[
         int, typer.Option(metavar="CYCLES", help="From a read's address to its first beat.")
     ] = DramTiming.latency,
@@ -72,6 +76,7 @@ def run(
     sized = backend is Backend.COSIM or (preset, cores, lanes) != (None, None, None)
     config = configure(preset, cores, lanes) if sized else None
     check_writable([output, waves], reading=[program])
+    tracing = trace_options.tracing(waves, waves_scope, waves_task, waves_cycles, waves_limit)
     execute: Callable[..., runner.RunResult]
     if is_model(program):
         compiled, arrays = models.compile_file(
@@ -101,7 +106,7 @@ def run(
             backend="cosim" if backend is Backend.COSIM else "golden",
             simulator=sim,
             dram=DramTiming(latency=dram_latency),
-            waves=waves,
+            waves=tracing,
             cycle_limit=max_cycles,
             seconds=timeout,
             progress=progress,

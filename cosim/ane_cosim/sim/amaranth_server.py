@@ -2,13 +2,16 @@
 
 import contextlib
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
-from amaranth.hdl import ClockDomain, Module, Value
+from amaranth.hdl import ClockDomain, Fragment, Module, Value
 from amaranth.sim import Simulator
 
 from ane_cosim.sim import channel, tracing
 from ane_cosim.sim.pins import CLOCK_NS
+from ane_cosim.waves.amaranth_monitor import Monitor
+from ane_cosim.waves.plan import BODY_FILE
 
 
 class AmaranthPins:
@@ -59,7 +62,7 @@ class AmaranthPins:
 
 def main() -> None:
     parent = channel.connect()
-    design, trace = parent.recv()
+    design, trace, recorder = parent.recv()
     m = Module()
     m.domains.sync = domain = ClockDomain()
     m.submodules.dut = top = design.block()
@@ -67,10 +70,17 @@ def main() -> None:
     async def serve_jobs(context: Any) -> None:
         await channel.serve(parent, AmaranthPins(context, top, domain, parent))
 
-    simulator = Simulator(m)
+    fragment = Fragment.get(m, None)
+    simulator = Simulator(fragment)
     simulator.add_clock(CLOCK_NS * 1e-9)
     simulator.add_testbench(serve_jobs)
-    with simulator.write_vcd(tracing.TRACE_FILE) if trace else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if trace:
+            stack.enter_context(simulator.write_vcd(tracing.TRACE_FILE))
+        if recorder:
+            file = stack.enter_context(Path(BODY_FILE).open("w"))
+            monitor = Monitor(fragment, domain.clk, recorder.config, recorder.plan, file)
+            simulator.add_process(monitor.process)
         simulator.run()
 
 

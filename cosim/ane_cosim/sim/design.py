@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ane_cosim.sim import cache
+from ane_cosim.sim.own_verilog import substitute
 
 STORAGE_VERILOG = Path(__file__).parent.parent / "harness" / "storage.v"
 _SOURCE_PACKAGES = ("ane_hdl", "ane_golden.regmap", "ane_cosim.harness")
@@ -49,6 +50,8 @@ class Design:
     """For the C++ compiler: more is slower to build and faster to run."""
     edits: tuple[tuple[str, str], ...] = ()
     """Replacements made in the Verilog, to show that a bench notices a planted bug."""
+    own_verilog: tuple[Path, ...] = ()
+    """Files whose modules take the place of the design's own."""
     coverage: Path | None = None
     """A folder, in which Verilator leaves a file of line and toggle counts after each run."""
 
@@ -62,7 +65,7 @@ class Design:
             if not any(old in text for text in modules.values()):
                 raise ValueError(f"the design's Verilog has no {old!r} to replace")
             modules = {name: text.replace(old, new) for name, text in modules.items()}
-        return modules
+        return substitute(modules, self.own_verilog)
 
     def _emit(self) -> dict[str, str]:
         from ane_hdl.verilog import emit

@@ -1,7 +1,6 @@
 """A running simulator, in a process of its own, that takes one job after another."""
 
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -21,7 +20,8 @@ from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.pins import reset
 from ane_cosim.sim.process import Child
 from ane_cosim.sim.tools import Simulator, SimulatorName, tool_environment
-from ane_golden import InputError, ToolError, atomic_path
+from ane_cosim.waves.recorder import Recorder
+from ane_golden import InputError, ToolError
 
 T = TypeVar("T")
 
@@ -37,12 +37,13 @@ class Simulation:
         design: Design,
         simulator: Simulator,
         *,
-        waves: Path | None = None,
+        waves: Recorder | Path | None = None,
         progress: Progress | None = None,
     ) -> None:
         self.simulator = simulator
         self.storage_words = STORAGE_WORDS[simulator.name]
         self._waves = waves
+        self.recorder = waves if isinstance(waves, Recorder) else None
         self._progress = progress or Progress()
         command, variables, greeting = self._prepare(design)
         self._progress.stage(f"Starting {simulator.name}")
@@ -67,17 +68,18 @@ class Simulation:
 
     def _prepare(self, design: Design) -> tuple[list[str], dict[str, str], object]:
         """The command, its environment variables, and the first message that it expects."""
-        trace, name = self._waves is not None, self.simulator.name
+        trace, recorder, name = isinstance(self._waves, Path), self.recorder, self.simulator.name
         if name is SimulatorName.AMARANTH:
-            if design.edits:
+            if design.edits or design.own_verilog:
                 raise InputError("edits to the Verilog need Verilator or Icarus")
-            return [sys.executable, "-m", "ane_cosim.sim.amaranth_server"], {}, (design, trace)
+            greeting = design, trace, recorder
+            return [sys.executable, "-m", "ane_cosim.sim.amaranth_server"], {}, greeting
 
         def on_build() -> None:
             self._progress.stage(f"Building with {name}; the result is cached")
 
         self._progress.stage("Generating Verilog")
-        modules = design.verilog()
+        modules = recorder.instrument(design.verilog()) if recorder else design.verilog()
         top = next(iter(modules))
         if name is SimulatorName.VERILATOR:
             command = verilator.command(
@@ -85,6 +87,7 @@ class Simulation:
             )
         else:
             command = icarus.command(self.simulator, modules, trace=trace, on_build=on_build)
+        command += recorder.plusargs() if recorder else []
         inputs = [port for port, is_input in top_ports(modules).items() if is_input]
         return command, _cocotb_variables(top, name), inputs
 
@@ -126,11 +129,11 @@ class Simulation:
             return
         self._channel.close()
         try:
-            self._child.finish(_CLOSE_SECONDS)
-            trace = self._folder / tracing.TRACE_FILE
-            if keep_waves and self._waves is not None and trace.exists():
-                with atomic_path(self._waves) as staging:
-                    shutil.move(trace, staging)
+            killed = self._child.finish(_CLOSE_SECONDS) != 0
+            if keep_waves and isinstance(self._waves, Path):
+                tracing.save(self._folder, self._waves)
+            elif keep_waves and self.recorder:
+                self.recorder.save(self._folder, self.simulator.name, killed=killed)
         finally:
             self._scratch.cleanup()
 

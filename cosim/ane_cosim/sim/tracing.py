@@ -1,16 +1,21 @@
-"""What each simulator is told in order to write a waveform."""
+"""What each simulator is told in order to dump every signal under the RTL's own names.
+
+That serves the unit benches and the `rtl` scope. The engine's usual traces are `ane_cosim.waves`.
+"""
+
+import shutil
+from pathlib import Path
+
+from ane_waveforms import files
 
 TRACE_FILE = "trace.vcd"
-"""Written in the simulator's own folder, and moved to the user's path when it has closed."""
-
-TRACE_LEVELS = 2
-"""The top and the modules in it: for the engine, both buses and the wires between its units."""
+"""Written in the simulator's own folder, and copied to the user's path when it has closed."""
 
 MAX_TRACE_BYTES = 2 << 30
 
 
 def verilator_build_flags() -> list[str]:
-    return ["--trace-vcd", "--trace-depth", str(TRACE_LEVELS)]
+    return ["--trace-vcd"]
 
 
 def verilator_run_flags() -> list[str]:
@@ -22,7 +27,13 @@ def icarus_modules(top: str) -> dict[str, str]:
     return {
         "ane_trace": (
             "module ane_trace;\n"
-            f'  initial begin $dumpfile("{TRACE_FILE}"); $dumpvars({TRACE_LEVELS}, {top}); end\n'
+            f'  initial begin $dumpfile("{TRACE_FILE}"); $dumpvars(0, {top}); end\n'
             "endmodule\n"
         )
     }
+
+
+def save(folder: Path, path: Path) -> None:
+    if (folder / TRACE_FILE).exists():
+        with files.create(path) as file, (folder / TRACE_FILE).open("rb") as dump:
+            shutil.copyfileobj(dump, file)

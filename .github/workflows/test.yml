@@ -1,0 +1,26 @@
+name: Test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      # Only the micromamba program: `make` builds the environment, as it does for a user.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: make lint
+      - run: make test

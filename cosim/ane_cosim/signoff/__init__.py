@@ -1,0 +1,1 @@
+"""Measures the regression itself: coverage, mutation, proofs and stress."""

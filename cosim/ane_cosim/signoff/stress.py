@@ -1,0 +1,64 @@
+"""Spreads a stress run over engines of every core count."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum, auto
+from pathlib import Path
+
+import numpy as np
+
+from ane_cosim.progress import Progress
+from ane_cosim.session import Session
+from ane_cosim.signoff.corruption import corrupt
+from ane_cosim.signoff.rig import ENGINES, Outcome, rough_session
+from ane_cosim.signoff.soak import soak
+from ane_cosim.signoff.upsets import upset
+from ane_golden import MismatchError
+
+MAX_FAILURES = 5
+
+
+class Stress(StrEnum):
+    SOAK = auto()
+    CORRUPT = auto()
+    UPSET = auto()
+
+
+_ROUNDS: dict[Stress, Callable[[Session, np.random.Generator, Outcome, Path], int]] = {
+    Stress.SOAK: soak,
+    Stress.CORRUPT: corrupt,
+    Stress.UPSET: upset,
+}
+
+
+def run_stress(
+    kind: Stress,
+    cases: int,
+    folder: Path,
+    *,
+    core_counts: Sequence[int] = tuple(ENGINES),
+    seed: int = 0,
+    progress: Progress | None = None,
+    start_session: Callable[..., Session] = rough_session,
+) -> Outcome:
+    """At least `cases` cases, shared equally by the engines. It stops at MAX_FAILURES.
+
+    Shrunk programs go in `folder`.
+    """
+    outcome, progress = Outcome(), progress or Progress()
+    share = -(-cases // len(core_counts))
+    for cores in core_counts:
+        with start_session(ENGINES[cores]) as session:
+            done = rounds = 0
+            while done < share and len(outcome.failures) < MAX_FAILURES:
+                progress.stage(f"{kind} on {cores} core(s): {done} of {share}")
+                rng = np.random.default_rng([seed, list(Stress).index(kind), cores, rounds])
+                rounds += 1
+                try:
+                    done += _ROUNDS[kind](session, rng, outcome, folder)
+                except MismatchError as error:
+                    done += 1
+                    session.close()
+                    command = f"anesim signoff {kind} --cores={cores} --seed={seed} --cases={done}"
+                    outcome.failures.append(f"{error}\nReproduce: {command}")
+            outcome.count("cases", done)
+    return outcome
