@@ -1,0 +1,53 @@
+"""The blocks that can be exported, or synthesised, by themselves."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from ane_hdl.config import Config
+
+if TYPE_CHECKING:
+    from ane_hdl.block import Block
+
+
+class Unit(StrEnum):
+    ENGINE = "engine"
+    LANE = "lane"
+    FULL_LANE = "full-lane"
+    ACCUMULATOR = "accumulator"
+    ACTIVATION = "activation"
+    CORE = "core"
+
+    def block(self, config: Config) -> "Block":
+        # Imported late: the command line lists the units, and should start without Amaranth.
+        from ane_hdl.accumulator import Accumulator
+        from ane_hdl.activation import Activation
+        from ane_hdl.core import Core
+        from ane_hdl.engine import Engine
+        from ane_hdl.lane import Lane
+
+        match self:
+            case Unit.ENGINE:
+                return Engine(config)
+            case Unit.LANE:
+                return Lane(slots=1, integer=False)
+            case Unit.FULL_LANE:
+                return Lane()
+            case Unit.ACCUMULATOR:
+                return Accumulator()
+            case Unit.ACTIVATION:
+                return Activation(width=config.drain, bus_bytes=config.bus_bytes)
+            case Unit.CORE:
+                return Core(config)
+
+    def describe(self, config: Config) -> str:
+        """The unit, and as much of `config` as affects it."""
+        core = f"{config.lanes} lanes and {config.kmem_bytes // 1024} KiB of KMem"
+        return {
+            Unit.ENGINE: f"the engine: {config.cores} x {config.lanes} lanes, "
+            f"{config.l2_bytes // 1024} KiB of L2, a {8 * config.bus_bytes}-bit bus",
+            Unit.LANE: "one FP16 lane with one accumulator",
+            Unit.FULL_LANE: "one lane with INT8 and all its accumulators",
+            Unit.ACCUMULATOR: "one accumulator",
+            Unit.ACTIVATION: f"the activation unit, {config.drain} wide",
+            Unit.CORE: f"one core with {core}",
+        }[self]
