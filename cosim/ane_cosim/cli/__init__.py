@@ -7,7 +7,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ane_cosim.cli import compile, disasm, doctor, export, profile, regress, run
+from ane_cosim.cli import (
+    board,
+    compile,
+    disasm,
+    doctor,
+    export,
+    profile,
+    regress,
+    run,
+    signoff,
+    synth,
+    waves,
+)
 from ane_golden import AneError, InputError
 from ane_hdl.config import ConfigError
 
@@ -26,7 +38,11 @@ app.command()(run.run)
 app.command()(disasm.disasm)
 app.command()(compile.compile)
 app.command()(profile.profile)
+app.command()(waves.waves)
 app.command()(export.export)
+app.command()(synth.synth)
+app.add_typer(board.app, name="board")
+app.add_typer(signoff.app, name="signoff")
 app.command()(doctor.doctor)
 
 
