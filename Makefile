@@ -36,6 +36,25 @@ signoff-stress: env
 signoff-install: env
 	.ci/check-install
 
+# Real networks on the m1 RTL. These download weights, and take minutes each.
+.PHONY: resnet minilm gpt2 operators
+resnet: .venv/.examples
+	$(BIN)/python examples/classify.py --golden
+	$(BIN)/python examples/classify.py
+
+minilm: .venv/.examples
+	$(BIN)/python examples/embed.py
+
+gpt2: .venv/.examples
+	$(BIN)/python examples/gpt2_block.py --output docs $(ARGS)
+
+operators: env
+	$(BIN)/python tests/compiler/onnx_cases.py
+
+.venv/.examples: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[examples]"
+	touch $@
+
 lint: env
 	$(BIN)/ruff check $(SOURCES)
 	$(BIN)/ruff format --check $(SOURCES)

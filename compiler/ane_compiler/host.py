@@ -4,15 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from ane_compiler.errors import ModelError, first_line, missing_extra, printable
-from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode
+from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode, has_subgraph
 from ane_compiler.passes import Peaks
 
 Arrays = dict[str, NDArray[Any]]
 
 _ONLY_FATAL_MESSAGES = 4
+_SETTLED_OPSET = 21
 
 
 def run_on_host(
@@ -33,6 +35,7 @@ def run_on_host(
                 f"{printable(node.operator)}. Rewrite it with the operators in docs/operators.md."
             )
     part = model.extract(nodes, outputs)
+    _declare_oldest_opset(part, model.opset)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _ONLY_FATAL_MESSAGES
@@ -50,6 +53,19 @@ def run_on_host(
         which = f"node {nodes[0].name!r}" if len(nodes) == 1 else "the model"
         raise ModelError(f"onnxruntime cannot run {which}: {first_line(error)}") from error
     return dict(zip((value.name for value in part.graph.output), results, strict=True))
+
+
+def _declare_oldest_opset(part: onnx.ModelProto, opset: int) -> None:
+    """onnx writes its newest opset by default, which onnxruntime refuses until its next release."""
+    nodes = [node for node in part.graph.node if node.domain in ("", "ai.onnx")]
+    if all(onnx.defs.has(n.op_type, opset) and not has_subgraph(n) for n in nodes):
+        versions = [onnx.defs.get_schema(node.op_type, opset).since_version for node in nodes]
+        for entry in part.opset_import:
+            if not entry.domain:
+                entry.version = max([min(opset, _SETTLED_OPSET), *versions])
+        part.ir_version = max(
+            onnx.helper.find_min_ir_version_for(part.opset_import, ignore_unknown=True), 7
+        )
 
 
 def reference_values(

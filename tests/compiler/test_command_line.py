@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -12,15 +10,6 @@ from networks.small import kernel, mobilenet_block
 from networks.writer import Writer
 
 HOSTILE = "<script>alert(1)</script>[bold]\x1b[2J"
-
-
-def anesim(*arguments, status=0, before="pass"):
-    script = f"import sys; {before}; from ane_cosim.cli import main; main()"
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +25,7 @@ def save(model):
     return inputs
 
 
-def test_a_saved_program_gives_what_the_model_does():
+def test_a_saved_program_gives_what_the_model_does(anesim):
     inputs = save(model := mobilenet_block(4, 6))
     report = anesim("compile", "model.onnx", "-o", "model.anec").stdout
     assert "fused into task 0" in report
@@ -52,7 +41,7 @@ def test_a_saved_program_gives_what_the_model_does():
     assert layers[0]["name"] == "expand"
 
 
-def test_nothing_falls_back_unless_asked(folder):
+def test_nothing_falls_back_unless_asked(anesim, folder):
     g = Writer()
     save(g.model(g.Cos(g.Relu(g.Sin(g.input("x", (2, 8)), name=HOSTILE)), name="last")))
     run = ("run", "model.onnx", "-i", "x.npy", "-o", "out.npz", "--backend", "golden")
@@ -68,7 +57,7 @@ def test_nothing_falls_back_unless_asked(folder):
     assert "[bold]\\x1b" in report
 
 
-def test_profile_names_the_first_layer_that_goes_wrong(folder):
+def test_profile_names_the_first_layer_that_goes_wrong(anesim, folder):
     g, random = Writer(), np.random.default_rng(0)
     x = g.Conv(g.input("x", (1, 8, 8, 8)), 100 * kernel(random, 8, 8, 3, 3), name="fine")
     x = g.Conv(g.Relu(x), 400 * kernel(random, 8, 8, 1, 1), name=HOSTILE)
@@ -94,7 +83,7 @@ def test_profile_names_the_first_layer_that_goes_wrong(folder):
     assert "--calibrate" in anesim("profile", "model.onnx", "-i", "x.npy", *golden, status=1).stdout
 
 
-def test_free_dimensions_come_from_an_option_or_an_example():
+def test_free_dimensions_come_from_an_option_or_an_example(anesim):
     g = Writer()
     onnx.save(g.model(g.Relu(g.input("x", ("batch", 8)))), "model.onnx")
     np.save("x.npy", np.ones((3, 8)))
@@ -106,8 +95,9 @@ def test_free_dimensions_come_from_an_option_or_an_example():
     anesim(*compile_, "-i", "x.npy")
 
 
-def test_a_missing_extra_says_what_to_install():
+def test_a_missing_extra_says_what_to_install(anesim, folder):
+    (folder / "onnx.py").write_text("raise ModuleNotFoundError(name='onnx')")
     save(mobilenet_block(2, 4))
     command = ("compile", "model.onnx", "-o", "out.anec")
-    message = anesim(*command, status=3, before="sys.modules['onnx'] = None").stderr
+    message = anesim(*command, status=3, PYTHONPATH=str(folder)).stderr
     assert "pip install 'ane-cosim[onnx]'" in message

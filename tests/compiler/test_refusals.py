@@ -5,6 +5,7 @@ import pytest
 from agreement import check, row
 from ane_compiler import ModelError, PlacementError, Status, compile_model, is_model
 from ane_compiler.stages import HostStage
+from ane_cosim.models import run_model
 from ane_golden import save_program
 from networks.small import kernel, mobilenet_block
 from networks.writer import Writer
@@ -90,6 +91,16 @@ def test_external_data(tmp_path):
         compile_model(path)
 
 
+def test_external_data_linked_as_in_a_model_hubs_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    onnx.save(mobilenet_block(), blobs / "m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("m.onnx", "m.data"):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / f"hash of {name}"))
+    assert compile_model(snapshot / "m.onnx").program == compile_model(mobilenet_block()).program
+
+
 @pytest.mark.parametrize("content", [b"", b"not a model at all", b"version https://git-lfs.git"])
 def test_a_file_that_is_no_model_is_named(tmp_path, content):
     (path := tmp_path / "bad.onnx").write_bytes(content)
@@ -123,3 +134,10 @@ def test_models_are_told_from_programs_by_content(tmp_path):
     save_program(compile_model(tmp_path / "model").program, tmp_path / "program")
     assert is_model(tmp_path / "model")
     assert not is_model(tmp_path / "program")
+
+
+def test_the_host_takes_a_model_at_onnxs_newest_opset():
+    g, x = Writer(onnx.defs.onnx_opset_version()), np.ones((2, 3))
+    compiled = compile_model(g.model(g.Neg(g.Sin(g.input("x", x.shape)))), allow_host=True)
+    [got] = run_model(compiled, [x], backend="golden").outputs.values()
+    assert got == pytest.approx(-np.sin(x), abs=1e-3)

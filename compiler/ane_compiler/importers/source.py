@@ -255,9 +255,13 @@ class SourceModel:
         ]
 
 
+def has_subgraph(proto: onnx.NodeProto) -> bool:
+    return any(attribute.HasField("g") for attribute in proto.attribute)
+
+
 def _check_signature(node: SourceNode, part: onnx.ModelProto) -> None:
     """Subgraphs are left to onnxruntime: the checker would miss the outer tensors they use."""
-    if not any(attribute.HasField("g") for attribute in node.proto.attribute):
+    if not has_subgraph(node.proto):
         context = onnx.checker.C.CheckerContext()
         context.ir_version = part.ir_version
         context.opset_imports = {entry.domain: entry.version for entry in part.opset_import}

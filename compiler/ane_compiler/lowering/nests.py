@@ -153,7 +153,9 @@ def _bind(
         if i == len(items) - 1:
             moving.append(costs.writing(_stored_shape(axes, i), item, transposed[i]))
         elif not gains:
-            moving.append(costs.reading(shape, item, transposed[i]))
+            # A source that is broadcast along its rows loads each of them once.
+            loaded = shape if along or not transposed[i] else (*shape[:3], 1)
+            moving.append(costs.reading(loaded, item, transposed[i]))
     cycles = costs.TASK + sum(moving[:-1]) + moving[-1] // 2
     if walk is Walk.REDUCE_PLANE:
         cycles += costs.REDUCED_OUTPUT * groups.size * channels.size

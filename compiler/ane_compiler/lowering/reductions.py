@@ -9,7 +9,7 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.activations import EXP, RECIPROCAL
 from ane_compiler.graph.nodes import REAL, Node
 from ane_compiler.lowering import limits
-from ane_compiler.lowering.copies import copy, layouts, longest_axes, relayout
+from ane_compiler.lowering.copies import layouts, longest_axes, relayout
 from ane_compiler.lowering.elementwise import BINARY, binary, channel_gains, unary
 from ane_compiler.lowering.emitter import Emitter, need
 from ane_compiler.lowering.nests import Walk
@@ -118,12 +118,13 @@ def lower_normalize(
         return binary(e, BINARY["mul"], (x, factor), target, "norm: apply")
 
     def layer_norm(get: Callable[[], View]) -> View:
-        source, mean = get(), _reduced(x, op.axes, None)
-        table = allocate((2, *mean.shape), None if kept is None else kept + 1, REAL)
-        means, factors = (need(table.slice(0, row, 1)).reshape(mean.shape) for row in range(2))
-        e.walk(replace(_SUM, final_scale=share), [source], mean, "norm: mean", Walk.REDUCE_PLANE)
-        copy(e, mean, means, "norm: gather means")
-        e.walk(inverse_deviation, [source, mean], factors, "norm: 1 / deviation", Walk.REDUCE_PLANE)
+        source, shape = get(), _reduced(x, op.axes, None).shape
+        table = allocate((2, *shape), None if kept is None else kept + 1, REAL)
+        means, factors = (need(table.slice(0, row, 1)).reshape(shape) for row in range(2))
+        e.walk(replace(_SUM, final_scale=share), [source], means, "norm: mean", Walk.REDUCE_PLANE)
+        e.walk(
+            inverse_deviation, [source, means], factors, "norm: 1 / deviation", Walk.REDUCE_PLANE
+        )
         result = target or allocate_like(source, REAL)
         return channel_gains(e, BINARY["sub"], source, table, result, "norm: apply")
 

@@ -18,6 +18,8 @@ _SUM_CEILING = 4096.0
 """An eighth of the range: partial sums, and other inputs, exceed what an example shows."""
 _SMALL_SUM = 4.0
 _SMALL_WEIGHT_NORM = 0.25
+_LARGEST_GAIN = 4.0
+"""Of a channel's absolute weights added up: no input below 4096 can then saturate."""
 _PROBABILITY_SHIFT = 4
 _SHIFTS = (-14, 20)
 
@@ -57,11 +59,13 @@ def _headroom(peak: float) -> int:
 
 
 def _from_weights(op: ops.Conv) -> tuple[int, str]:
-    """Small weights are raised to a norm of about 1, which keeps sums as large as the inputs."""
-    norm = float(np.linalg.norm(op.weights.reshape(len(op.weights), -1), axis=1).max())
-    if not 0 < norm < _SMALL_WEIGHT_NORM:
+    """Small weights are raised towards a norm of 1, which keeps sums as large as the inputs."""
+    rows = op.weights.reshape(len(op.weights), -1).astype(np.float64)
+    norm, gain = (float(np.linalg.norm(rows, order, axis=1).max()) for order in (2, 1))
+    if norm >= _SMALL_WEIGHT_NORM:
         return 0, ""
-    return -math.floor(math.log2(norm)), "its weights are small for the accumulator's 2^-16 step"
+    shift = min(-math.floor(math.log2(norm)), math.floor(math.log2(_LARGEST_GAIN / gain)))
+    return max(shift, 0), "its weights are small for the accumulator's 2^-16 step"
 
 
 def _from_probabilities(graph: Graph, node: Node) -> tuple[int, str]:

@@ -107,6 +107,14 @@ def profile(
         raise InputError("the golden model counts no cycles: give inputs, or use the cosim backend")
     labels = _labels(model)
     arrays = _zeros(model) if inputs is None else inputs
+    # Accuracy goes first: it is quick, and finds bad inputs before a long simulation.
+    accuracy: Sequence[TaskAccuracy] = ()
+    if inputs is not None:
+        (progress or Progress()).stage("Comparing each layer with float32")
+        if isinstance(model, Program):
+            accuracy = program_accuracy(model, inputs, config.l2_bytes)
+        else:
+            accuracy = model_accuracy(model, inputs, config.l2_bytes)
     counters: Sequence[TaskCounters] = ()
     name = None
     if backend != "golden":
@@ -122,13 +130,6 @@ def profile(
         else:
             result = run_model(model, arrays, config, **options)
         counters, name = result.counters, result.simulator
-    accuracy: Sequence[TaskAccuracy] = ()
-    if inputs is not None:
-        (progress or Progress()).stage("Comparing each layer with float32")
-        if isinstance(model, Program):
-            accuracy = program_accuracy(model, inputs, config.l2_bytes)
-        else:
-            accuracy = model_accuracy(model, inputs, config.l2_bytes)
 
     bandwidth = min((dram and dram.bytes_per_cycle) or config.bus_bytes, config.bus_bytes)
 

@@ -23,11 +23,12 @@ _COLUMNS: dict[str, tuple[str, Callable[..., str]]] = {
 }
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 72rem; padding: 0 1rem }
+body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 84rem; padding: 0 1rem }
 svg { max-width: 45rem }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { border-bottom: 1px solid #ddd; padding: .2rem .6rem; text-align: left }
-td:first-child { overflow-wrap: anywhere }
+td:first-child { overflow-wrap: anywhere; min-width: 12rem }
+td.number { white-space: nowrap }
 .number { text-align: right }
 .wrong { background: #fde3d9 }
 tbody tr:last-child { font-weight: bold }

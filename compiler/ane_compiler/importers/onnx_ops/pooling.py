@@ -15,6 +15,7 @@ _REDUCTIONS: dict[str, Literal["sum", "mean", "max"]] = {
     "GlobalMaxPool": "max",
     "ReduceMax": "max",
     "ReduceMean": "mean",
+    "ReduceMin": "max",
     "ReduceSum": "sum",
 }
 
@@ -26,6 +27,8 @@ def _reduce(c: Context) -> Tensor:
     if not axes:
         axes = [] if c.attribute("noop_with_empty_axes") else list(range(x.rank))
     op = ops.Reduce(_REDUCTIONS[c.kind], tuple(sorted({axis % x.rank for axis in axes})))
+    if c.kind == "ReduceMin":
+        return c.reshape(c.affine(c.reduce(c.affine(x, -1.0), op), -1.0), c.result_shape())
     return c.reshape(c.reduce(x, op), c.result_shape())
 
 
