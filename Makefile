@@ -55,6 +55,13 @@ operators: env
 	$(BIN)/python -m pip install --quiet --editable ".[examples]"
 	touch $@
 
+.PHONY: gallery bench-waves
+gallery: env
+	$(BIN)/python waveforms/make_gallery.py
+
+bench-waves: env
+	$(BIN)/python waveforms/benchmark.py
+
 lint: env
 	$(BIN)/ruff check $(SOURCES)
 	$(BIN)/ruff format --check $(SOURCES)
