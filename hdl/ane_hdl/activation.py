@@ -32,7 +32,7 @@ class Activation(Block):
 
     Latency: TABLE_LATENCY cycles with a table, else PLAIN_LATENCY. Change `mode` only while empty.
 
-    load: writes one beat of a table, with all its strobes
+    load: writes one beat of a table
     table: whose table `x` goes through
     bad_table: a table with an unknown shape, symmetry or spacing has been used since reset
     """
@@ -104,7 +104,7 @@ class Activation(Block):
         m.d.comb += [
             write.addr.eq(self.load.word[-len(self.table) :]),
             write.data.eq(self.load.data.word_select(position, 16)),
-            write.en.eq(self.load.strobes[0] & (self.load.word[: -len(self.table)] == beat)),
+            write.en.eq(self.load.valid & (self.load.word[: -len(self.table)] == beat)),
             read.addr.eq(self.table),
         ]
         return read.data

@@ -1,6 +1,6 @@
 """Decodes a core's coefficient stream: biases, scales, and dense or sparse weights."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -16,7 +16,12 @@ from ane_hdl.block import Block
 from ane_hdl.commands import CoefficientBlock, Command, KernelSettings, Op, channels_of
 from ane_hdl.config import Config
 from ane_hdl.kmem import KMem
-from ane_hdl.pipeline import smaller, wire
+from ane_hdl.pipeline import wire
+
+
+def _count_ones(bits: Value) -> Value:
+    """As a look-up table: adders would be slower."""
+    return Array(number.bit_count() for number in range(1 << len(bits)))[bits]
 
 
 class CoefficientReader(Block):
@@ -61,44 +66,60 @@ class CoefficientReader(Block):
         size = Signal(32)
         at_preamble = Signal()  # the palette and the table come first
         palette = Signal(16)
-        length_low = Signal(16)
+        length = Signal(24)
+        measuring = Signal()  # `length` has just arrived
         in_body = Signal()
         body_end = Signal(33)
-        body_left = Signal(range(-64, 1 << 24))
         mask = Signal(8)
         mask_bits = Signal(range(9))
         stored_channels = Signal.like(self.channels)  # padded, if sparse
 
-        wants_mask = wire(m, "wants_mask", in_body & (mask_bits == 0) & (body_left > 0))
-        m.d.comb += self.ready.eq(kmem.ready & ~at_preamble & ~wants_mask)
+        wants_mask = wire(m, "wants_mask", in_body & (mask_bits == 0))
+        m.d.comb += self.ready.eq(kmem.ready & ~at_preamble & ~measuring & ~wants_mask)
 
         # The slots that a WEIGHT or a SKIP passes over, and the bytes that they fill.
-        skip = Mux(settings.sparse, SPARSE_CHANNEL_MULTIPLE - command.channel[:2], self.channels)
-        span = Mux(command.op == Op.SKIP, skip, 1 + settings.integer)
-        remaining = Mux(command.channel < stored_channels, stored_channels - command.channel, 0)
-        slots = wire(m, "slots", smaller(span, remaining), 6)
-        present = wire(m, "present", mask[:4] & ~(Const(15, 4) << slots[:3]), 4)
-        values = Mux(settings.sparse, Mux(settings.mask_only, 0, sum(present)), slots)
-        weight_bytes = Mux(settings.stored, values << ~settings.integer, 0)
+        is_skip, integer = command.op == Op.SKIP, settings.integer
+        has_slot = wire(m, "has_slot", command.channel < stored_channels)
+        has_channel = wire(m, "has_channel", command.channel < self.channels)
+        span = wire(m, "span", Mux(is_skip, Const(15, 4) >> command.channel[:2], Cat(1, integer)))
+        present = wire(m, "present", Mux(settings.mask_only, 0, mask[:4] & span))
+        dense = Mux(is_skip, self.channels, 1 + (integer & ((command.channel | 1) < self.channels)))
+        values = Mux(settings.sparse, _count_ones(present), dense)
+        weight_bytes = Mux(settings.stored & has_slot, values << ~integer, 0)
 
-        step = Signal(8)
+        with m.Switch(command.op):
+            with m.Case(Op.BIAS, Op.SCALE):
+                m.d.comb += kmem.step.eq(Mux(has_channel, 2, 0))
+            with m.Case(Op.LENGTH):
+                m.d.comb += kmem.step.eq(Mux(has_channel, Mux(command.upper, 1, 2), 0))
+            with m.Case(Op.WEIGHT, Op.SKIP):
+                m.d.comb += kmem.step.eq(weight_bytes)
+        with m.If(wants_mask):
+            m.d.comb += kmem.step.eq(1)
+
         chunk_start = wire(m, "chunk_start", Mux(in_body, body_end, position), 32)
         group_start = (chunk_start + DMA_ALIGNMENT - 1) & -DMA_ALIGNMENT
+        preamble = Mux(settings.palette, PALETTE_BYTES, 0) + Mux(settings.table, TABLE_BYTES, 0)
+        aligned = command.new_group & (self.index < command.share.cores)
         m.d.comb += [
             kmem.address.eq(self.block.address),
             kmem.size.eq(self.block.size),
-            kmem.move.eq(1),
-            kmem.target.eq(position + step),
+            kmem.advance.eq(self.take | kmem.ready & wants_mask),
+            kmem.target.eq(Mux(at_preamble, preamble, Mux(aligned, group_start, chunk_start))),
         ]
-        m.d.sync += body_left.eq(body_left - step)
 
         with m.If(kmem.ready & at_preamble):
-            m.d.comb += step.eq(settings.palette * PALETTE_BYTES + settings.table * TABLE_BYTES)
+            m.d.comb += kmem.jump.eq(1)
             m.d.sync += [palette.eq(kmem.data), at_preamble.eq(0)]
-        with m.Elif(kmem.ready & wants_mask):
-            m.d.comb += step.eq(1)
+        with m.If(kmem.ready & wants_mask):
             m.d.sync += [mask.eq(kmem.data), mask_bits.eq(8)]
-        with m.Elif(self.take), m.Switch(command.op):
+        with m.If(measuring):
+            m.d.sync += [body_end.eq(position + length), in_body.eq(1), measuring.eq(0)]
+        # A mask is read before it is needed, so one past the body is an overrun only if used.
+        used_slots = Signal()
+        m.d.sync += used_slots.eq(0)
+
+        with m.If(self.take), m.Switch(command.op):
             with m.Case(Op.OPEN), m.If(command.channel == self.index):
                 m.d.comb += kmem.open.eq(1)
                 m.d.sync += [size.eq(self.block.size), at_preamble.eq(1), in_body.eq(0)]
@@ -112,28 +133,17 @@ class CoefficientReader(Block):
                     in_body.eq(0),
                     mask_bits.eq(0),
                 ]
-                m.d.comb += [kmem.remember.eq(command.first), kmem.rewind.eq(~command.first)]
-                aligned = command.new_group & (channels != 0)
-                m.d.comb += kmem.target.eq(Mux(aligned, group_start, chunk_start))
-            with m.Case(Op.BIAS, Op.SCALE), m.If(command.channel < self.channels):
-                m.d.comb += step.eq(2)
-            with m.Case(Op.LENGTH), m.If(self.channels != 0):
-                m.d.comb += step.eq(Mux(command.upper, 1, 2))
-                length = Cat(length_low, kmem.data[:8])
-                m.d.sync += [
-                    length_low.eq(kmem.data),
-                    in_body.eq(command.upper),
-                    body_left.eq(length),
-                    body_end.eq(position + 1 + length),
-                ]
-            with m.Case(Op.WEIGHT, Op.SKIP):
-                m.d.comb += step.eq(weight_bytes)
-                with m.If(in_body):
-                    m.d.sync += [mask.eq(mask >> slots[:3]), mask_bits.eq(mask_bits - slots)]
-                    with m.If(slots > mask_bits):
-                        m.d.sync += self.overrun.eq(1)
+                m.d.comb += [kmem.jump.eq(command.first), kmem.rewind.eq(~command.first)]
+            with m.Case(Op.LENGTH), m.If(has_channel):
+                m.d.sync += length.eq(Mux(command.upper, Cat(length[:16], kmem.data), kmem.data))
+                m.d.sync += measuring.eq(command.upper)
+            with m.Case(Op.WEIGHT, Op.SKIP), m.If(in_body & has_slot):
+                slots = _count_ones(span)
+                m.d.sync += [mask.eq(mask >> slots), mask_bits.eq(mask_bits - slots)]
+                m.d.sync += used_slots.eq(1)
 
-        with m.If((position > size) | in_body & ((body_end > size) | (body_left < 0))):
+        past_body = used_slots & (position > body_end)
+        with m.If(Mux(in_body, past_body | (body_end > size), position > size)):
             m.d.sync += self.overrun.eq(1)
 
         stored = Mux(settings.mask_only, palette, kmem.data)

@@ -32,7 +32,7 @@ from ane_hdl.windows import WindowAllocator, window_layout
 assert core.ACTIVATION_DELAY == gather.LATENCY
 
 _QUEUED_TILES = 8
-_SEGMENTS_IN_FLIGHT = 64  # more than the finisher's longest path
+_SEGMENTS_IN_FLIGHT = 64  # about the finisher's longest path
 
 Activity = data.StructLayout(
     {"macs": 18, "saturated": 6, "source_stall": 1, "kernel_stall": 1, "drain_stall": 1}
@@ -149,10 +149,11 @@ class Datapath(Block):
         go = wire(m, "go", fires(steps))
 
         weighs = command.op == Op.WEIGHT
-        ends_sum = weighs & command.last
+        ends_sum = step.ends_sum
         used = count(m, "slots_used", RESULT_SLOTS, up=go & ends_sum, down=self.drain.freed)
-        full = used == Mux(on_cores, RESULT_SLOTS, pool.SLOTS)
-        blocked = wire(m, "blocked", (ends_sum | planar) & (full | ~tiles.i.ready))
+        slots, full = Mux(on_cores, RESULT_SLOTS, pool.SLOTS), Signal(name="slots_full")
+        m.d.sync += full.eq(Mux(go & ends_sum, used == slots - 1, used == slots))
+        blocked = wire(m, "blocked", step.needs_slot & (full | ~tiles.i.ready))
         cores_ready = wire(m, "cores_ready", Cat(unit.ready for unit in self.cores).all())
         pool_op = pack(
             pool.PoolOp,

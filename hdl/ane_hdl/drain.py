@@ -11,7 +11,7 @@ from ane_hdl.commands import channels_of
 from ane_hdl.config import Config
 from ane_hdl.job import LANE_BITS, Coordinate, Tile, job_ports
 from ane_hdl.mac_array import RESULT_SLOTS, read_layout
-from ane_hdl.pipeline import pack, smaller, wire
+from ane_hdl.pipeline import pack, wire
 from ane_hdl.segment import place_layout
 from ane_hdl.sequencer import slots_of
 from ane_hdl.streams import fires
@@ -63,17 +63,22 @@ class Drain(Block):
         in_tile = Signal.like(tile.channels)
         tile_slot = Signal(range(2 * RESULT_SLOTS))
 
-        x = wire(m, "x", Mux(lane == 0, tile.x, next_x))
-        in_row = wire(m, "in_row", Mux(tile.narrow, self.strips[1].width, config.lanes) - x, len(x))
-        in_word = wire(m, "in_word", smaller(config.drain - x[:bits], in_row), bits + 1)
+        continuing = Signal()  # within a channel
+        x = wire(m, "x", Mux(continuing, next_x, tile.x))
+        width = Mux(tile.narrow, self.strips[1].width, config.lanes)
+        in_row = wire(m, "in_row", width - x, len(x))
+        in_word = wire(m, "in_word", config.drain - x[:bits], bits + 1)
         lanes_left = wire(m, "lanes_left", tile.pixels - lane, LANE_BITS)
-        ends_channel = wire(m, "ends_channel", lanes_left <= in_word)
+        ends_row = wire(m, "ends_row", in_row <= in_word)
+        length = wire(m, "length", Mux(ends_row, in_row, in_word), bits + 1)
+        ends_channel = wire(m, "ends_channel", (lanes_left <= in_word) & (lanes_left <= in_row))
         ends_tile = wire(m, "ends_tile", ends_channel & (in_tile + 1 == tile.channels))
         m.d.comb += self.i.ready.eq(free & ends_tile)
 
         with m.If(moves):
-            m.d.sync += [lane.eq(lane + in_word), next_x.eq(x + in_word)]
-            with m.If(in_word == in_row):
+            m.d.sync += [lane.eq(lane + length), next_x.eq(x + in_word)]
+            m.d.sync += continuing.eq(~ends_channel)
+            with m.If(ends_row):
                 m.d.sync += [next_x.eq(0), rows_down.eq(rows_down + 1)]
             with m.If(ends_channel):
                 m.d.sync += [lane.eq(0), rows_down.eq(0), in_tile.eq(in_tile + 1)]
@@ -82,7 +87,7 @@ class Drain(Block):
                     m.d.sync += [in_core.eq(0), core.eq(core + 1)]
             with m.If(ends_tile):
                 m.d.sync += [in_tile.eq(0), core.eq(0)]
-                m.d.sync += tile_slot.eq(tile_slot + slots_of(tile.share, integer))
+                m.d.sync += tile_slot.eq(tile_slot + slots_of(tile, integer))
 
         channel = wire(m, "channel", tile.channel + in_tile)
         at = pack(
@@ -96,7 +101,7 @@ class Drain(Block):
             place_layout(config),
             at=at,
             lane=lane,
-            length=Mux(ends_channel, lanes_left, in_word),
+            length=Mux(ends_channel, lanes_left, length),
             ends_block=ends_channel & channel[:bits].all() | ends_tile & tile.ends_block,
             ends_job=ends_tile & tile.ends_job,
         )
@@ -122,6 +127,6 @@ class Drain(Block):
         with m.If(moves):
             m.d.sync += [
                 self.o.payload.eq(pick),
-                slots.eq(Mux(ends_tile, slots_of(tile.share, integer), 0)),
+                slots.eq(Mux(ends_tile, slots_of(tile, integer), 0)),
             ]
         m.d.sync += self.freed.eq(Mux(fires(self.o), slots, 0))

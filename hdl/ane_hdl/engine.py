@@ -93,7 +93,7 @@ class Engine(Block):
         connect(m, datapath.result_bus, write_port.i)
         m.d.comb += [getattr(controller, n).eq(getattr(descriptor.task, n)) for n in HEADER_FIELDS]
 
-        reading = (phase == Phase.FETCH) | (phase == Phase.RUN)
+        m.d.sync += read_port.discard.eq((phase != Phase.FETCH) & (phase != Phase.RUN))
         m.d.comb += [
             self.irq.eq(manager.irq),
             descriptor.start.eq(phase == Phase.START),
@@ -102,7 +102,6 @@ class Engine(Block):
             descriptor.words.eq(controller.descriptor.words),
             planner.plan.eq(phase == Phase.PLAN),
             planner.keeping.eq(controller.keeping),
-            read_port.discard.eq(~reading),
             read_port.forgive.eq(phase == Phase.IDLE),
             write_port.flush.eq(phase != Phase.RUN),
             write_port.forgive.eq(phase == Phase.IDLE),

@@ -132,12 +132,11 @@ class Finisher(Block):
         p = Pipeline(
             m, wire(m, "readout_valid", valid), table=Mux(on_cores, self.table, pooled.table)
         )
-        scale = wire(m, "scale", Mux(self.kernel.scales, self.channel_scale, self.finish.scale))
+        scale = Mux(self.kernel.scales, self.channel_scale, self.finish.scale)
         sum_exponent = Mux(self.kernel.integer, 0, -SUM_POINT)
 
-        results = []
+        sums, exponents = [], []
         for index, element in enumerate(elements):
-            m.submodules[f"readout{index}"] = unit = Readout()
             t = wire(m, f"pooled{index}", to_operand(element))
             as_sum = pack(
                 Sum,
@@ -145,12 +144,22 @@ class Finisher(Block):
                 saturated=t.exponent.all(),
                 negative=t.negative,
             )
-            exponent = Mux(on_cores, sum_exponent, t.exponent - OPERAND_BIAS)
+            sums.append(Sum(Mux(on_cores, self.sums[index], as_sum)))
+            exponents.append(Mux(on_cores, sum_exponent, t.exponent - OPERAND_BIAS))
+        p.stage(
+            scale=scale,
+            **{f"sum{i}": total for i, total in enumerate(sums)},
+            **{f"exponent{i}": e - self.finish.right_shift for i, e in enumerate(exponents)},
+        )
+
+        results = []
+        for index in range(config.drain):
+            m.submodules[f"readout{index}"] = unit = Readout()
             m.d.comb += [
                 unit.valid.eq(p.valid),
-                unit.sum.eq(Mux(on_cores, self.sums[index], as_sum)),
-                unit.exponent.eq(exponent - self.finish.right_shift),
-                unit.scale.eq(scale),
+                unit.sum.eq(getattr(p, f"sum{index}")),
+                unit.exponent.eq(getattr(p, f"exponent{index}")),
+                unit.scale.eq(p.scale),
             ]
             results.append(unit.y)
         for _ in range(readout.LATENCY):

@@ -1,6 +1,6 @@
 """Reads one tap of a window for every lane at once."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -9,7 +9,7 @@ from ane_hdl.block import Block
 from ane_hdl.config import Config
 from ane_hdl.formats import INTEGER_EXPONENT, Operand, to_operand
 from ane_hdl.gather_memory import GatherMemory, write_layout
-from ane_hdl.job import LANE_BITS, SPAN_BITS, Bounds, Encoding, job_ports
+from ane_hdl.job import LANE_BITS, SPAN_BITS, Bounds, Encoding, job_ports, strided
 from ane_hdl.pipeline import Pipeline, pack, record, wire
 from ane_hdl.windows import buffer_bytes, buffer_words
 
@@ -141,7 +141,7 @@ class Gather(Block):
         )
         lanes = [GatherLane(config) for _ in range(config.lanes)]
         down = Signal(range(buffer_bytes(config)))
-        m.d.sync += down.eq(self.y.stride * self.strips[1].pitch)
+        m.d.sync += down.eq(strided(self.strips[1].pitch, self.y))
         pixels = self._deal_lanes(m)
 
         tap = self.tap
@@ -149,7 +149,7 @@ class Gather(Block):
         p = Pipeline(m, self.valid, tap=tap)
         wrapping = pack(
             lanes[0].wrapping,
-            shift=tap.x * self.x.stride,
+            shift=strided(tap.x, self.x),
             reach=Mux(tap.narrow, self.strips[1].reach, self.strips[0].reach),
             kx=tap.kx,
             ky=tap.ky,
@@ -181,7 +181,9 @@ class Gather(Block):
         operands = []
         for index, lane in enumerate(lanes):
             m.submodules[f"lane{index}"] = lane
-            in_full_strip = pack(_pixel_layout(config), column=index * self.x.stride)
+            in_full_strip = pack(
+                _pixel_layout(config), column=Array(index * n for n in range(4))[self.x.stride]
+            )
             m.d.comb += [
                 lane.valid.eq(entering),
                 lane.pixel.eq(Mux(narrow, pixels[index], in_full_strip)),
@@ -211,8 +213,8 @@ class Gather(Block):
             m,
             "following",
             layout,
-            column=x * self.x.stride,
-            row=y * self.y.stride,
+            column=strided(x, self.x),
+            row=strided(y, self.y),
             row_offset=row_offset,
         )
         with m.If(~self.ready):
@@ -220,6 +222,6 @@ class Gather(Block):
             m.d.sync += [dealt.eq(dealt + 1), x.eq(x + 1)]
             with m.If(x + 1 == strip.width):
                 m.d.sync += [x.eq(0), y.eq(y + 1)]
-                m.d.sync += row_offset.eq(row_offset + self.y.stride * strip.pitch)
+                m.d.sync += row_offset.eq(row_offset + strided(strip.pitch, self.y))
         m.d.comb += self.ready.eq(dealt == self.config.lanes)
         return pixels

@@ -7,16 +7,18 @@ from amaranth.utils import exact_log2
 
 from ane_hdl.block import Block
 
+_PORTS_PER_COPY = 2
+
 
 def write_layout(word_bytes: int, words: int) -> data.StructLayout:
-    """A write of the bytes in `strobes`; none if that is zero."""
-    return data.StructLayout({"data": 8 * word_bytes, "strobes": word_bytes, "word": range(words)})
+    return data.StructLayout({"data": 8 * word_bytes, "word": range(words), "valid": 1})
 
 
 class GatherMemory(Block):
     """Latency: `halfwords[i]` follows `addresses[i]`, which counts halfwords, by one cycle.
 
-    Synthesis gives each read port a copy of its own, in block RAM.
+    In block RAM each read port needs a copy of its own. Synthesis makes those, but Yosys takes
+    exponential time in a memory's ports, so each pair of ports has a memory here.
     """
 
     def __init__(self, name: str, *, word_bytes: int, words: int, ports: int) -> None:
@@ -32,16 +34,10 @@ class GatherMemory(Block):
         )
 
     def build(self, m: Module) -> None:
-        store = memory.Memory(shape=8 * self.word_bytes, depth=self.words, init=[])
-        m.submodules.store = store
-        write = store.write_port(granularity=8)
-        m.d.comb += [
-            write.addr.eq(self.write.word),
-            write.data.eq(self.write.data),
-            write.en.eq(self.write.strobes),
-        ]
         within = exact_log2(self.word_bytes // 2)
         for index, (address, out) in enumerate(zip(self.addresses, self.halfwords, strict=True)):
+            if index % _PORTS_PER_COPY == 0:
+                store = self._copy(m, f"copy{index // _PORTS_PER_COPY}")
             port = store.read_port()
             select = Signal(within, name=f"select{index}", reset_less=True)
             with m.If(self.read):
@@ -51,3 +47,14 @@ class GatherMemory(Block):
                 port.en.eq(self.read),
                 out.eq(port.data.word_select(select, 16)),
             ]
+
+    def _copy(self, m: Module, name: str) -> memory.Memory:
+        store = memory.Memory(shape=8 * self.word_bytes, depth=self.words, init=[])
+        m.submodules[name] = store
+        write = store.write_port()
+        m.d.comb += [
+            write.addr.eq(self.write.word),
+            write.data.eq(self.write.data),
+            write.en.eq(self.write.valid),
+        ]
+        return store

@@ -3,6 +3,7 @@
 from amaranth.hdl import Cat, Module, Mux, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_golden.regmap.modes import (
     FP16_INFINITY,
@@ -17,8 +18,8 @@ from ane_hdl.formats import OPERAND_BIAS, SUBNORMAL_EXPONENT, to_fixed, to_opera
 from ane_hdl.pipeline import Pipeline, clamp, larger, smaller
 from ane_hdl.rounding import bit_length, round_to_half
 
-LOOKUP_LATENCY = 4
-LATENCY = 14
+LOOKUP_LATENCY = 6
+LATENCY = 17
 
 Header = data.StructLayout({"low": 16, "high": 16, "k": 16, "kind": 5, "symmetry": 3})
 """The words of a table that are needed before any sample."""
@@ -76,7 +77,7 @@ class Interpolator(Block):
         operand = to_operand(x)
         p.stage(
             x=operand,
-            x_length=bit_length(p.m, operand.mantissa),
+            x_length=bit_length(operand.mantissa),
             shape=header.kind,
             k=header.k[:3],
             lines_only=header.k == LINES_ONLY_K,
@@ -113,21 +114,27 @@ class Interpolator(Block):
 
     @staticmethod
     def _choose_words(p: Pipeline) -> None:
-        x, shape = p.x, p.shape
-        backwards = p.wire("backwards", x.negative & p.fraction.any())
-        floor = p.wire("floor", Mux(x.negative, -p.whole - backwards, p.whole))
-        linear, exp2 = shape <= TableShape.NEGATIVE, shape == TableShape.EXP2
+        backwards = p.wire("backwards", p.x.negative & p.fraction.any())
+        p.stage(floor=Mux(p.x.negative, -p.whole - backwards, p.whole))
+
+        linear = p.wire("linear", p.shape <= TableShape.NEGATIVE)
         # The other shapes repeat, so the low bits are their segment.
-        position = p.wire("position", floor + Mux(linear, shape[:2] * (TABLE_SEGMENTS // 2), 0))
+        origin = Mux(linear, p.shape[:2], 0).shift_left(exact_log2(TABLE_SEGMENTS // 2))
+        octave = clamp(p.floor.shift_right(exact_log2(TABLE_SEGMENTS)), -_MAX_OCTAVE, _MAX_OCTAVE)
+        p.stage(
+            position=p.floor + origin,
+            octave=Mux(p.shape == TableShape.EXP2, octave, p.octave)[:8].as_signed(),
+        )
+
+        x, position, backwards = p.x, p.position, p.backwards
         off_table = p.wire("off_table", p.lines_only & x.mantissa.any())
-        left = p.wire("left", linear & Mux(off_table, x.negative, position < 0))
-        right = p.wire("right", linear & Mux(off_table, ~x.negative, position >= TABLE_SEGMENTS))
+        left = p.wire("left", p.linear & Mux(off_table, x.negative, position < 0))
+        right = p.wire("right", p.linear & Mux(off_table, ~x.negative, position >= TABLE_SEGMENTS))
         line, clamped = left | right, p.wire("clamped", p.below | p.above)
 
         sample = TableWord.SAMPLES + position[:5]
         slope = Mux(left, TableWord.LEFT_SLOPE, TableWord.RIGHT_SLOPE)
         limit = Mux(p.below, TableWord.LOW_OUTPUT, TableWord.HIGH_OUTPUT)
-        octave = Mux(exp2, clamp(floor >> 5, -_MAX_OCTAVE, _MAX_OCTAVE), p.octave)
         p.stage(
             base_word=Mux(clamped, limit, Mux(line, slope + 1, sample + backwards))[:6],
             other_word=Mux(line, slope, sample + ~backwards)[:6],
@@ -135,7 +142,7 @@ class Interpolator(Block):
             mirrored=x.negative,
             fraction=Mux(clamped, 0, Mux(line, x.mantissa, p.fraction)),
             lift=Mux(line, x.exponent - 1, _MAX_POINT - p.point)[:5],
-            octave=Mux(clamped, 0, octave)[:8].as_signed(),
+            octave=Mux(clamped, 0, p.octave),
         )
 
     def _evaluate(self, p: Pipeline) -> None:
@@ -143,7 +150,8 @@ class Interpolator(Block):
         p.stage(base=to_fixed(p.base), other=to_fixed(p.other))
         p.stage(slope=Mux(p.line, with_sign(p.other, p.mirrored), p.other - p.base)[:43])
         p.stage(rise=p.slope.as_signed() * p.fraction)
-        p.stage(total=p.base.shift_left(_MAX_POINT) + (p.rise << p.lift))
+        p.stage(rise=p.rise << p.lift)
+        p.stage(total=p.base.shift_left(_MAX_POINT) + p.rise)
         p.stage(
             magnitude=Mux(p.zero, 0, abs(p.total))[:84],
             negative=(p.total < 0) ^ p.flip,

@@ -6,6 +6,9 @@ A task is one job, or two if its source is first copied into L2. The output plan
 A *window* is the part of one input channel that one tile reads.
 """
 
+from typing import Any
+
+from amaranth.hdl import Mux, Value
 from amaranth.lib import data, enum, wiring
 from amaranth.lib.wiring import Out
 
@@ -64,6 +67,12 @@ Loops = data.StructLayout(
 Axis = data.StructLayout(
     {"input": SIZE_BITS, "output": SIZE_BITS, "kernel": 5, "stride": 2, "pad": 5}
 )
+
+
+def strided(value: Any, axis: data.View) -> Value:
+    """`value` times the axis's stride, which is too small to spend a multiplier on."""
+    return Mux(axis.stride[0], value, 0) + Mux(axis.stride[1], Value.cast(value).shift_left(1), 0)
+
 
 Strip = data.StructLayout(
     {
@@ -126,6 +135,7 @@ Tile = data.StructLayout(
         "channels": range(LOGICAL_CORES * MAX_CHUNK_CHANNELS + 1),
         "logical_core": range(LOGICAL_CORES),  # the one that physical core 0 stands for
         "share": Share,
+        "last_channel": range(MAX_CHUNK_CHANNELS),  # within the largest chunk
         "strip": SIZE_BITS,  # the strip's first column
         "narrow": 1,
         "x": LANE_BITS,  # the first pixel, within the strip

@@ -1,6 +1,6 @@
 """The task manager: the registers that the host sees."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -135,7 +135,7 @@ class Manager(Block):
             write.en.eq(self.bus.write & inside),
             by_host.addr.eq(offset),
             by_host.en.eq(inside),
-            by_engine.addr.eq(queue * _QUEUE_WORDS + word),
+            by_engine.addr.eq(Array(range(0, words, _QUEUE_WORDS))[queue] + word),
             self.bar_port.value.eq(by_engine.data),
         ]
         m.d.sync += starting.eq(fires(self.submission))

@@ -26,8 +26,8 @@ from ane_hdl.job import PlanarSettings
 from ane_hdl.pipeline import Pipeline, larger, pack, smaller
 from ane_hdl.rounding import HALF_PRECISION, bit_length, round_to_half, truncate_to_fixed
 
-TERM_LATENCY = 23
-LATENCY = 27
+TERM_LATENCY = 25
+LATENCY = 29
 
 WideTerm = signed(SUM_FRACTION_BITS + TERM_INTEGER_BITS + 2)
 _Number = data.StructLayout({"magnitude": TERM_PRECISION + 1, "exponent": signed(9), "negative": 1})
@@ -75,9 +75,11 @@ class PlanarUnit(Block):
         b = Mux(settings.second_operand == SecondOperand.ZERO, 0, self.b)
 
         p = Pipeline(m, self.valid, gain=Operand(Mux(settings.gain, self.gain, one)))
-        a = p.wire("a", self.a.as_value() ^ settings.negate_a.shift_left(sign_bit), Operand)
-        b = p.wire("b", b ^ negate_b.shift_left(sign_bit), Operand)
-        p.stage(x=to_fixed(a), y=to_fixed(b))
+        p.stage(
+            a=Operand(self.a.as_value() ^ settings.negate_a.shift_left(sign_bit)),
+            b=Operand(b ^ negate_b.shift_left(sign_bit)),
+        )
+        p.stage(x=to_fixed(p.a), y=to_fixed(p.b))
         extreme = Mux(op == PlanarOp.MAXIMUM, larger(p.x, p.y), smaller(p.x, p.y))
         p.stage(total=Mux(op.matches(PlanarOp.MAXIMUM, PlanarOp.MINIMUM), extreme, p.x + p.y))
         p.stage(
@@ -95,10 +97,10 @@ class PlanarUnit(Block):
 
         for name, _ in _Number:
             p.wire(name, value[name])
-        fixed = truncate_to_fixed(
-            p, fraction_bits=SUM_FRACTION_BITS, integer_bits=TERM_INTEGER_BITS
-        )
-        bias = p.wire("bias", to_fixed(to_operand(settings.bias)).shift_left(_EXTRA_FRACTION_BITS))
+        p.wire("bias", to_operand(settings.bias))
+        truncate_to_fixed(p, fraction_bits=SUM_FRACTION_BITS, integer_bits=TERM_INTEGER_BITS)
+        p.stage(bias=to_fixed(p.bias))
+        fixed, bias = p.fixed, p.bias.shift_left(_EXTRA_FRACTION_BITS)
         p.stage(total=Mux(p.negative, bias - fixed, bias + fixed)[: WideTerm.width].as_signed())
         kept = Mux(settings.relu, 0, p.total)
         p.stage(term=Mux(p.total < 0, Mux(settings.absolute, -p.total, kept), p.total))
@@ -121,10 +123,10 @@ class PlanarUnit(Block):
     def _round(self, p: Pipeline) -> Any:
         """Drops low bits, in three stages. Nothing needs the result normalised."""
         to_half: Value = ~self.settings.reducing
-        p.stage(length=bit_length(p.m, p.magnitude))
-        excess = p.wire("excess", p.length - Mux(to_half, HALF_PRECISION, TERM_PRECISION))
-        tiny = p.wire("tiny", Mux(to_half, larger(SUBNORMAL_EXPONENT - p.exponent, 0), 0))
-        drop = p.wire("drop", larger(excess, tiny), 6)
+        tiny = Mux(to_half, larger(SUBNORMAL_EXPONENT - p.exponent, 0), 0)
+        length = p.wire("length", bit_length(p.magnitude))
+        p.stage(excess=length - Mux(to_half, HALF_PRECISION, TERM_PRECISION), tiny=tiny[:6])
+        drop = p.wire("drop", larger(p.excess, p.tiny), 6)
         p.stage(
             kept=(p.magnitude.shift_left(1) >> drop)[: TERM_PRECISION + 1],
             exponent=p.exponent + drop,

@@ -27,6 +27,7 @@ from ane_hdl.job import (
     PlanarSettings,
     ReduceSettings,
     Strip,
+    strided,
 )
 from ane_hdl.pipeline import pack
 from ane_hdl.task_decode import TaskDecode
@@ -85,7 +86,7 @@ class Planner(Block):
         x, beat = self.job.x, self.config.bus_bytes
         all_wide = self.job.encodings[0].wide & self.job.encodings[1].wide
         pitch = Mux(all_wide, (columns + beat - 2) & -(beat // 2), (columns + 2 * beat - 2) & -beat)
-        reach = width * x.stride
+        reach = strided(width, x)
         return pack(
             Strip, width=width, reach=reach, columns=reach - x.stride + x.kernel, pitch=pitch
         )

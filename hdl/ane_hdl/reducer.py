@@ -170,11 +170,10 @@ class Reducer(Block):
             exponent=p.exponent + (field | ~field.any()) - _FP32_BIAS,
             negative=p.negative ^ scale[31],
         )
-        fixed = truncate_to_fixed(
-            p, fraction_bits=SUM_FRACTION_BITS, integer_bits=FINAL_INTEGER_BITS
-        )
-        epsilon = to_fixed(to_operand(self.settings.epsilon))
-        epsilon = p.wire("epsilon", epsilon.shift_left(SUM_FRACTION_BITS + SUBNORMAL_EXPONENT))
+        p.wire("epsilon", to_operand(self.settings.epsilon))
+        truncate_to_fixed(p, fraction_bits=SUM_FRACTION_BITS, integer_bits=FINAL_INTEGER_BITS)
+        p.stage(epsilon=to_fixed(p.epsilon))
+        fixed, epsilon = p.fixed, p.epsilon.shift_left(SUM_FRACTION_BITS + SUBNORMAL_EXPONENT)
         p.stage(total=Mux(p.negative, epsilon - fixed, epsilon + fixed))
         self._normalise(p)
         return p
@@ -183,7 +182,7 @@ class Reducer(Block):
     def _normalise(p: Pipeline) -> None:
         """Keeps the leading SUM_PRECISION bits of the fixed-point `p.total`."""
         p.stage(magnitude=abs(p.total), negative=p.total < 0)
-        p.stage(length=bit_length(p.m, p.magnitude))
+        p.stage(length=bit_length(p.magnitude))
         p.stage(
             magnitude=(p.magnitude.shift_left(SUM_PRECISION) >> p.length)[:SUM_PRECISION],
             exponent=p.length - SUM_PRECISION - SUM_FRACTION_BITS,

@@ -2,37 +2,35 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Value, signed
+from amaranth.hdl import Cat, Mux, Value, signed
 
 from ane_golden.regmap.modes import FP16_INFINITY
 from ane_hdl.formats import SUBNORMAL_EXPONENT
-from ane_hdl.pipeline import Pipeline, clamp, larger, wire
+from ane_hdl.pipeline import Pipeline, clamp, larger
 
 HALF_PRECISION = 11
 Exponent = signed(10)
 
 
-def bit_length(m: Module, value: Value) -> Value:
-    """As `int.bit_length`, by binary search."""
-    rest = Cat(0, value)
-    digits = []
-    for level in reversed(range(len(value).bit_length())):
-        half = 1 << level
-        upper = wire(m, f"length_bit{level}", rest[half:].any())
-        rest = wire(m, f"length_rest{level}", Mux(upper, rest[half:], rest[:half]), half)
-        digits.append(upper)
-    return Cat(reversed(digits))
+def bit_length(value: Value, low: int = 0) -> Value:
+    """As `int.bit_length`, plus `low`, by binary search."""
+    if len(value) == 1:
+        return Mux(value, low + 1, low)
+    half = len(value) // 2
+    upper = value[half:]
+    return Mux(upper.any(), bit_length(upper, low + half), bit_length(value[:half], low))
 
 
 def round_to_half(p: Pipeline) -> Any:
     """FP16 of `p.negative`, `p.magnitude` and `p.exponent`, in three stages. Zero is +0."""
-    p.stage(length=bit_length(p.m, p.magnitude))
+    lowest_end = SUBNORMAL_EXPONENT + HALF_PRECISION - p.exponent
+    p.stage(length=bit_length(p.magnitude), lowest_end=lowest_end)
 
     # The result's last bit is HALF_PRECISION below the leading one, or the subnormal step.
-    end = p.wire("end", larger(p.length, SUBNORMAL_EXPONENT + HALF_PRECISION - p.exponent), 10)
+    end = p.wire("end", larger(p.length, p.lowest_end), 10)
     p.stage(
         kept=((p.magnitude << HALF_PRECISION + 1) >> end)[: HALF_PRECISION + 1],
-        field=Mux(p.length == 0, 0, p.exponent + end - HALF_PRECISION - SUBNORMAL_EXPONENT)[:9],
+        field=Mux(p.length == 0, 0, end - p.lowest_end)[:9],
     )
 
     # The hidden bit, and any carry out of the rounding, land in the exponent field.

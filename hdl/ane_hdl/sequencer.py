@@ -6,20 +6,21 @@ from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import SPARSE_CHANNEL_MULTIPLE
 from ane_hdl.block import Block
-from ane_hdl.commands import CoefficientBlock, Command, Op, channels_of
+from ane_hdl.commands import CoefficientBlock, Command, Op
 from ane_hdl.config import Config
 from ane_hdl.dma.kernel import block_of
 from ane_hdl.gather import tap_layout
-from ane_hdl.job import SOURCES, Tile, job_ports
+from ane_hdl.job import SOURCES, Kind, Tile, job_ports
 from ane_hdl.mac_array import RESULT_SLOTS
 from ane_hdl.pipeline import pack, wire
 from ane_hdl.streams import count, fires
+from ane_hdl.taps import Taps
 from ane_hdl.windows import pointer_shape, window_layout
 
 
-def slots_of(share: data.View, integer: Value) -> Value:
+def slots_of(tile: data.View, integer: Value) -> Value:
     """Result slots that a tile fills. An integer slot holds two channels."""
-    return (channels_of(share, 0) + integer) >> integer
+    return (tile.last_channel >> integer) + 1
 
 
 def step_layout(config: Config) -> data.StructLayout:
@@ -32,6 +33,8 @@ def step_layout(config: Config) -> data.StructLayout:
             "tap": tap_layout(config),
             "source": range(SOURCES),
             "first_tap": 1,
+            "needs_slot": 1,  # it writes a result slot
+            "ends_sum": 1,  # and fills it
             "window_start": pointer_shape(config),
             "ends_window": 1,
             "ends_tile": 1,  # its results are complete
@@ -52,7 +55,7 @@ class Sequencer(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("x", "y", "kernel", "kernel_bar", "blocks"),
+                **job_ports("loops", "x", "y", "kernel", "kernel_bar", "blocks"),
                 "i": In(stream.Signature(window_layout(config))),
                 "loaded": In(1),
                 "o": Out(stream.Signature(step_layout(config))),
@@ -67,7 +70,8 @@ class Sequencer(Block):
         moves = wire(m, "moves", self.i.valid & (waiting != 0) & free)
 
         # A tile's first window begins with these, each a loop over `channel`.
-        has_acc_bias = kernel.acc_bias != 0
+        has_acc_bias = Signal()
+        m.d.sync += has_acc_bias.eq(kernel.acc_bias != 0)
         preamble = {
             Op.OPEN: kernel.streamed & work.new_cores & tile.first,
             Op.CHUNK: kernel.on_cores,
@@ -87,30 +91,33 @@ class Sequencer(Block):
 
         channel = Signal(5)
         upper = Signal()
-        channels = wire(m, "channels", channels_of(tile.share, 0), 6)
-        tap_done = Signal()
-        kx, ky, first_tap, last_tap, last_stored = self._walk_taps(m, moves & in_taps & tap_done)
+        m.submodules.taps = taps = Taps()
+        tap_now, last_channel = taps.o.payload, tile.last_channel
+        first_tap, last_tap, last_stored = tap_now.first, tap_now.last_inside, tap_now.last
 
-        in_kernel = (kx < self.x.kernel) & (ky < self.y.kernel)
-        skips = wire(m, "skips", ~in_kernel | (channel >= channels))
-        multiple = SPARSE_CHANNEL_MULTIPLE
-        following = wire(
-            m, "following", Mux(skips, (channel | multiple - 1), channel + integer) + 1
-        )
-        stored = Mux(kernel.sparse, (channels + multiple - 1) & -multiple, channels)
-        m.d.comb += tap_done.eq((following >= stored) | skips & ~kernel.sparse)
+        skips = wire(m, "skips", ~tap_now.inside | (channel > last_channel))
+        padding = SPARSE_CHANNEL_MULTIPLE - 1
+        covered = wire(m, "covered", channel | Mux(skips, padding, integer))
+        ends_chunk = wire(m, "ends_chunk", (channel | integer) >= last_channel)
+        ends_padded = ((channel | padding) >= last_channel) & covered[:2].all()
+        tap_done = wire(m, "tap_done", Mux(kernel.sparse, ends_padded, skips | ends_chunk))
+        m.d.comb += [
+            taps.x.eq(self.x),
+            taps.y.eq(self.y),
+            taps.o.ready.eq(moves & in_taps & tap_done),
+        ]
         ends_window = wire(m, "ends_window", in_taps & tap_done & last_stored)
         m.d.comb += self.i.ready.eq(moves & ends_window)
 
         two_halves = (phase == Op.LENGTH) | (phase == Op.BIAS) & integer
         once = (phase == Op.CHUNK) | (phase == Op.LENGTH)
-        repeats = Mux(phase == Op.OPEN, tile.share.cores, Mux(once, 1, channels))
+        phase_ends = once | (channel == Mux(phase == Op.OPEN, tile.share.cores - 1, last_channel))
         with m.If(moves):
             with m.If(in_taps):
-                m.d.sync += channel.eq(Mux(tap_done, 0, following))
+                m.d.sync += channel.eq(Mux(tap_done, 0, covered + 1))
             with m.Elif(two_halves & ~upper):
                 m.d.sync += upper.eq(1)
-            with m.Elif(channel + 1 != repeats):
+            with m.Elif(~phase_ends):
                 m.d.sync += [upper.eq(0), channel.eq(channel + 1)]
             with m.Else():
                 m.d.sync += [upper.eq(0), channel.eq(0), finished.eq(finished | due & -due)]
@@ -119,7 +126,7 @@ class Sequencer(Block):
 
         tile_slot = Signal(range(2 * RESULT_SLOTS))
         with m.If(fires(self.i) & work.last_input):
-            m.d.sync += tile_slot.eq(tile_slot + slots_of(tile.share, integer))
+            m.d.sync += tile_slot.eq(tile_slot + slots_of(tile, integer))
 
         weighs = wire(m, "weighs", in_taps & ~skips)
         biases = (phase == Op.BIAS) | (phase == Op.ACC_BIAS)
@@ -147,8 +154,8 @@ class Sequencer(Block):
             bounds=window.bounds,
             narrow=tile.narrow,
             x=tile.x,
-            kx=kx,
-            ky=ky,
+            kx=tap_now.kx,
+            ky=tap_now.ky,
             second=work.source != 0,
         )
         step = pack(
@@ -159,43 +166,14 @@ class Sequencer(Block):
             tap=tap,
             source=work.source,
             first_tap=work.first_input & first_tap,
+            needs_slot=ends_sum | (self.loops.kind == Kind.PLANAR),
+            ends_sum=ends_sum,
             window_start=window.start,
             ends_window=ends_window,
-            ends_tile=ends_sum & (following >= channels),
+            ends_tile=ends_sum & ends_chunk,
             tile=tile,
         )
         with m.If(free):
             m.d.sync += self.o.valid.eq(moves)
         with m.If(moves):
             m.d.sync += self.o.payload.eq(step)
-
-    def _walk_taps(self, m: Module, advance: Value) -> tuple[Value, Value, Value, Value, Value]:
-        """The stored taps in order: row phase, column phase, row, column.
-
-        Returns kx, ky, and whether this is the first tap, the last inside the kernel, and the last.
-        """
-        x, y = self.x, self.y
-        column = Signal(5, name="tap_column")
-        row = Signal(5, name="tap_row")
-        column_phase = Signal(2)
-        row_phase = Signal(2)
-        loops = [
-            (column, x.stride, x.kernel),
-            (row, y.stride, y.kernel),
-            (column_phase, 1, x.stride),
-            (row_phase, 1, y.stride),
-        ]
-        wraps = Value.cast(1)
-        for counter, step, limit in loops:
-            last = wire(m, f"last_{counter.name}", counter + step >= limit)
-            with m.If(advance & wraps):
-                m.d.sync += counter.eq(Mux(last, 0, counter + step))
-            wraps = wraps & last
-
-        kx, ky = wire(m, "kx", column + column_phase), wire(m, "ky", row + row_phase)
-        last_inside = Cat(
-            (k + axis.stride >= axis.kernel)
-            & ((phase + 1 == axis.stride) | (phase + 1 == axis.kernel))
-            for k, phase, axis in ((kx, column_phase, x), (ky, row_phase, y))
-        )
-        return kx, ky, (kx == 0) & (ky == 0), wire(m, "last_tap", last_inside.all()), wraps

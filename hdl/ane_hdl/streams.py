@@ -53,7 +53,7 @@ class Fifo(Block):
         tail = Signal(range(self.depth))
         level = count(m, "level", self.depth, up=write.en, down=read.en)
         m.d.comb += [
-            self.i.ready.eq(level != self.depth),
+            self.i.ready.eq(~level[-1]),
             write.en.eq(fires(self.i)),
             write.addr.eq(tail),
             write.data.eq(self.i.payload),

@@ -1,6 +1,6 @@
 """The outer loops of a job."""
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
@@ -14,7 +14,7 @@ from ane_hdl.streams import stalling_pipeline
 
 
 class Walker(Block):
-    """Lists a job's windows, one a cycle. From the outside in, it loops over:
+    """Lists a job's windows, one a cycle within a tile. From the outside in, it loops over:
 
     1. sets of logical cores, as many as there are physical ones, so that each core reads one
        block from start to end; a unicast convolution takes them one at a time;
@@ -66,21 +66,35 @@ class Walker(Block):
         y = Signal(15)
         member = Signal(range(32))
 
-        narrow = wire(m, "narrow", (strip | lanes - 1) >= self.x.output)
+        # Where the next tile lies takes two cycles to work out, after the position has changed.
         width = self.strips[1].width
-        wraps = wire(m, "wraps", narrow & (x + self.step_x >= width))
-        next_x = wire(m, "next_x", Mux(narrow, x + self.step_x - Mux(wraps, width, 0), 0), len(x))
-        next_y = wire(m, "next_y", y + Mux(narrow, self.step_y, 1) + wraps)
-        remaining = wire(m, "remaining", loops.channels - first_channel, SIZE_BITS)
+        ahead = Pipeline(m, Const(1))
+        ahead.stage(
+            narrow=(strip | lanes - 1) >= self.x.output,
+            wraps=x + self.step_x >= width,
+            remaining=(loops.channels - first_channel)[:SIZE_BITS],
+            final_input=(loops.inputs - 1)[:SIZE_BITS],
+        )
+        narrow, remaining = ahead.narrow, ahead.remaining
+        ahead.stage(
+            next_x=Mux(narrow, x + self.step_x - Mux(ahead.wraps, width, 0), 0)[:LANE_BITS],
+            next_y=y + Mux(narrow, self.step_y + ahead.wraps, 1),
+            final_member=(smaller(remaining, round_size) - 1)[: len(member)],
+            last_strip=strip + lanes >= self.x.output,
+            last_round=remaining <= round_size + core,
+            last_group=group + 1 == loops.groups,
+            last_set=core + set_size >= used_cores,
+        )
+        next_x, next_y = ahead.next_x, ahead.next_y
 
         ends = {
-            "last_input": input_index + 1 == loops.inputs,
-            "last_member": on_cores | (member + 1 == round_size) | (member + 1 == remaining),
+            "last_input": input_index == ahead.final_input,
+            "last_member": on_cores | (member == ahead.final_member),
             "last_in_strip": next_y >= self.y.output,
-            "last_strip": strip + lanes >= self.x.output,
-            "last_round": remaining <= round_size + core,
-            "last_group": group + 1 == loops.groups,
-            "last_set": core + set_size >= used_cores,
+            "last_strip": ahead.last_strip,
+            "last_round": ahead.last_round,
+            "last_group": ahead.last_group,
+            "last_set": ahead.last_set,
         }
         ends = {name: wire(m, name, value) for name, value in ends.items()}
         counters = [
@@ -93,8 +107,11 @@ class Walker(Block):
             [(core, core + set_size)],
         ]
 
-        p, advance = stalling_pipeline(m, self.enable & ~done, self.o)
+        settled = Signal(ahead.latency)
+        p, advance = stalling_pipeline(m, wire(m, "walking", settled[-1] & ~done), self.o)
         carry: Value = p.valid & advance
+        moves_on = carry & ends["last_input"] & ends["last_member"]
+        m.d.sync += settled.eq(Mux(moves_on, 0, Cat(self.enable, settled)))
         for level, last in zip(counters, ends.values(), strict=True):
             with m.If(carry):
                 m.d.sync += [counter.eq(Mux(last, 0, following)) for counter, following in level]
@@ -130,10 +147,19 @@ class Walker(Block):
         )
         width = Mux(p.narrow, self.strips[1].width, self.config.lanes)
         p.stage(
-            channel=(p.channel + p.core * p.each + smaller(p.core, p.odd))[:SIZE_BITS],
+            earlier_channels=p.core * p.each,
+            earlier_extra=smaller(p.core, p.odd),
+            channels=p.cores * p.each,
             extra=Mux(p.odd > p.core, p.odd - p.core, 0)[:4],
-            pixels=Mux(p.last_in_strip, (p.more_rows + 1) * width - p.x, self.config.lanes),
+            whole_rows=(p.more_rows * width)[:LANE_BITS],
+            rest=(width - p.x)[:LANE_BITS],
         )
+        p.stage(
+            channel=(p.channel + p.earlier_channels + p.earlier_extra)[:SIZE_BITS],
+            channels=p.channels + smaller(p.cores, p.extra),
+            pixels=Mux(p.last_in_strip, p.whole_rows + p.rest, self.config.lanes)[:LANE_BITS],
+        )
+        p.stage(own_inputs=(p.channel * self.loops.inputs)[:SIZE_BITS])
 
     def _emit(self, p: Pipeline) -> None:
         m, loops = p.m, self.loops
@@ -146,7 +172,8 @@ class Walker(Block):
             Tile,
             group=p.group,
             channel=p.channel,
-            channels=p.cores * p.each + smaller(p.cores, p.extra),
+            channels=p.channels,
+            last_channel=p.each - (p.extra == 0),
             logical_core=p.core,
             share=record(m, "share", Share, cores=p.cores, each=p.each, extra=p.extra),
             strip=p.strip,
@@ -170,7 +197,7 @@ class Walker(Block):
             new_group=p.new_group,
             new_cores=p.new_group & (p.group == 0),
         )
-        own_inputs = Mux(loops.unicast, p.channel * loops.inputs, 0)
+        own_inputs = Mux(loops.unicast, p.own_inputs, 0)
         visit = record(
             m,
             "visit",

@@ -18,11 +18,13 @@ from ane_hdl.job import (
     Visit,
     Work,
     job_ports,
+    strided,
 )
 from ane_hdl.pipeline import Pipeline, clamp, larger, record, smaller, wire
 from ane_hdl.streams import count, fires
 
 Position = signed(SIZE_BITS + 3)
+_WORDS_AHEAD = 512
 
 
 def buffer_words(config: Config) -> int:
@@ -101,7 +103,6 @@ class WindowAllocator(Block):
         advance = Signal()
         p = Pipeline(m, self.i.valid, advance=advance, visit=self.i.payload)
         self._measure(p)
-        rows_free = Signal()
         word_bits = exact_log2(self.config.bus_bytes)
 
         end, oldest = (Signal(pointer_shape(self.config), name=n) for n in ("ring_end", "oldest"))
@@ -110,7 +111,10 @@ class WindowAllocator(Block):
         live = count(
             m, "live", self.config.prefetch + 2, up=fires(self.windows), down=self.released
         )
-        fits = (live == 0) | ((new_end - oldest)[: len(end)] <= buffer_words(self.config))
+        held = wire(m, "held_words", new_end - oldest, len(end))
+        # Loading further ahead than it takes to hide DRAM would only keep weights off the bus.
+        wanted = (live < 2) | (held <= _WORDS_AHEAD)
+        fits = (live == 0) | (held <= buffer_words(self.config)) & wanted
         window = record(
             m,
             "window",
@@ -122,7 +126,7 @@ class WindowAllocator(Block):
         )
         # `windows` is a queue's input, so withdrawing an offer does no harm.
         m.d.comb += [
-            self.windows.valid.eq(p.valid & fits & rows_free),
+            self.windows.valid.eq(p.valid & fits & ~self.loads.valid),
             self.windows.payload.eq(window),
             advance.eq(~p.valid | fires(self.windows)),
             self.i.ready.eq(advance),
@@ -134,7 +138,7 @@ class WindowAllocator(Block):
             with m.If(live == 0):
                 m.d.sync += oldest.eq(start)
 
-        m.d.comb += rows_free.eq(self._list_rows(p, end.shift_left(word_bits)))
+        self._list_rows(p, end.shift_left(word_bits))
 
     def _measure(self, p: Pipeline) -> None:
         m, x, y, beat = p.m, self.x, self.y, self.config.bus_bytes
@@ -146,9 +150,9 @@ class WindowAllocator(Block):
             transposed=flags[1],
             one_column=flags[2],
             shape=Strip(Mux(tile.narrow, self.strips[1], self.strips[0])),
-            top=p.wire("top", tile.y * y.stride - y.pad, Position),
-            rows=(p.visit.more_rows * y.stride + y.kernel)[:SPAN_BITS],
-            left=p.wire("left", tile.strip * x.stride - x.pad, Position),
+            top=p.wire("top", strided(tile.y, y) - y.pad, Position),
+            rows=(strided(p.visit.more_rows, y) + y.kernel)[:SPAN_BITS],
+            left=p.wire("left", strided(tile.strip, x) - x.pad, Position),
         )
 
         bottom = p.wire("bottom", p.top + p.rows, Position)
@@ -192,8 +196,8 @@ class WindowAllocator(Block):
             row_words=((p.columns << p.wide) + beat - 1)[exact_log2(beat) :],
         )
 
-    def _list_rows(self, p: Pipeline, free_byte: Value) -> Value:
-        """Lists each accepted window's rows, one a cycle; returns when it can take another."""
+    def _list_rows(self, p: Pipeline, free_byte: Value) -> None:
+        """Lists each accepted window's rows, one a cycle."""
         m, y, beat = p.m, self.y, self.config.bus_bytes
         names = ("column", "columns", "any_column", "row_words", "pitch", "wide", "transposed")
         values = {name: getattr(p, name) for name in names}
@@ -252,4 +256,3 @@ class WindowAllocator(Block):
                 phase.eq(0),
                 position.eq(free_byte + indent),
             ]
-        return ~self.loads.valid | self.loads.ready & last

@@ -44,7 +44,7 @@ class _Bench:
         load = wires.pack(
             table_write_layout(_BUS_BYTES),
             data=beats,
-            strobes=-1,
+            valid=1,
             word=self._core * TABLE_BYTES // _BUS_BYTES + np.arange(len(beats)),
         )
         inputs = {"load": load, "mode": np.array(run.task.nonlinear_mode)}

@@ -55,19 +55,20 @@ class KernelDma(Block):
         table_fetch, tables_requested = self._fetch_tables(m)
         owners = fifo(m, "owners", range(LOGICAL_CORES + 1), self.config.prefetch)
 
-        take = wire(m, "take", owners.i.ready & (request.ready | ~request.valid))
+        lines = fifo(m, "lines", 32, 4)
+        take = wire(m, "take", owners.i.ready & lines.i.ready)
         offered, winner, address = round_robin(m, [*self.fetches, table_fetch], take)
-        line = Signal(32)
+        line = lines.o.payload
         m.d.comb += [
             owners.i.valid.eq(take & offered),
             owners.i.payload.eq(winner),
+            lines.i.valid.eq(take & offered),
+            lines.i.payload.eq(address),
+            lines.o.ready.eq(request.ready),
+            request.valid.eq(lines.o.valid),
             request.payload.eq(pack(ReadRequest, address=line & -LINE_BYTES, beats=line_beats)),
         ]
-        with m.If(take & offered):
-            m.d.sync += [request.valid.eq(1), line.eq(address)]
-        with m.Elif(request.ready):
-            m.d.sync += request.valid.eq(0)
-        with m.If(line[:LINE_BITS].any()):
+        with m.If(lines.o.valid & line[:LINE_BITS].any()):
             m.d.sync += self.misaligned.eq(1)
 
         beat = Signal(range(line_beats))
@@ -93,8 +94,7 @@ class KernelDma(Block):
             up=Mux(fires(table_fetch), line_beats, 0),
             down=for_table,
         )
-        strobes = for_table.replicate(self.config.bus_bytes)
-        m.d.comb += self.table.eq(pack(layout, data=self.fill, strobes=strobes, word=word))
+        m.d.comb += self.table.eq(pack(layout, data=self.fill, valid=for_table, word=word))
         m.d.sync += self.tables_loaded.eq(tables_requested & (awaited == 0))
 
     def _fetch_tables(self, m: Module) -> tuple[stream.Interface, Value]:
@@ -102,7 +102,9 @@ class KernelDma(Block):
         core = Signal(range(LOGICAL_CORES + 1))
         second_line = Signal()
         used = smaller(1 << self.loops.active_ne, self.loops.channels)
-        finished = wire(m, "tables_requested", ~self.kernel.table | (core == used))
+        tables = Signal(range(LOGICAL_CORES + 1), reset_less=True)  # settles during the reset
+        m.d.sync += tables.eq(Mux(self.kernel.table, used, 0))
+        finished = wire(m, "tables_requested", core == tables)
         block = Signal(CoefficientBlock)
         looked_up = Signal()
         start = Mux(self.kernel.palette, PALETTE_BYTES, 0)

@@ -1,6 +1,6 @@
 """The tile source DMA: loads rows from DRAM or L2 into the window buffer."""
 
-from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -100,23 +100,29 @@ class SourceDma(Block):
         with m.If(moves):
             m.d.sync += index.eq(Mux(ends, 0, index + 1))
 
-        element_strobes = Mux(load.wide, 3, 1) << load.position[:word_bits]
-        strobes = Mux(load.one_element, element_strobes[:beat], Const(-1, beat))
         p = Pipeline(m, moves, one_element=load.one_element, wide=load.wide, offset=load.offset)
         p.stage(
             data=beats.payload,
             in_l2=load.in_l2,
             word=load.position[word_bits:] + index,
-            strobes=Mux(has_data, strobes, 0),
+            strobes=(Mux(load.wide, 3, 1) << load.position[:word_bits])[:beat],
+            has_data=has_data,
             last=ends & load.last,
         )
         p.stage(data=Mux(p.in_l2, self.l2_data, p.data))
         half = p.wire("half", p.data.word_select(p.offset[1:], 16))
-        element = p.wire(
-            "element", Mux(p.wide, half, half.word_select(p.offset[0], 8).replicate(2))
+        byte = half.word_select(p.offset[0], 8)
+        element = p.wire("element", Mux(p.wide, half, byte.replicate(2)))
+
+        # Single elements arrive in order, so each joins the last word written, which goes again.
+        word = Signal.like(self.write.data, name="written", reset_less=True)
+        grown = Cat(
+            Mux(p.strobes[i], element.word_select(i % 2, 8), word.word_select(i, 8))
+            for i in range(beat)
         )
-        p.stage(data=Mux(p.one_element, element.replicate(beat // 2), p.data))
-        write = pack(
-            self.write.shape(), data=p.data, strobes=Mux(p.valid, p.strobes, 0), word=p.word
-        )
+        following = Mux(p.one_element, grown, p.data)
+        with m.If(p.valid):
+            m.d.sync += word.eq(following)
+        p.stage()
+        write = pack(self.write.shape(), data=word, word=p.word, valid=p.valid & p.has_data)
         m.d.comb += [self.write.eq(write), self.loaded.eq(p.valid & p.last)]

@@ -71,7 +71,7 @@ class Nodes:
     def cat(self, parts: list[Node]) -> Node:
         """The lowest part first."""
         joined: list[Node] = []
-        for part in (p for part in parts for p in (part.args if part.op == "cat" else [part])):
+        for part in (p for each in parts for p in (each.args if each.op == "cat" else [each])):
             if part.width == 0:
                 continue
             merged = self._merge(joined[-1], part) if joined else None

@@ -8,6 +8,7 @@ from ane_hdl.verilog.nodes import Node, Variable
 from ane_hdl.verilog.placement import Placement
 
 _COLUMNS = 100
+_LONGEST_UNROLLED = 64
 _UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
 _CHAINS = ("&", "|", "^", "+")
 
@@ -65,7 +66,8 @@ class Printer:
 
     @staticmethod
     def _register(variable: Variable) -> str:
-        return f"reg {_range(variable.width)}{variable.name} = {_literal(variable.init, variable.width)}"
+        init = _literal(variable.init, variable.width)
+        return f"reg {_range(variable.width)}{variable.name} = {init}"
 
     def _declarations(self) -> Iterator[str]:
         netlist = self._netlist
@@ -76,16 +78,26 @@ class Printer:
             if wire not in netlist.ports:
                 yield f"  wire {_range(wire.width)}{wire.name};"
         for array, words in netlist.memories.items():
-            index = netlist.claim(f"{array.name}_index")
-            yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
-            yield f"  integer {index};"
-            yield "  initial begin"
-            yield f"    for ({index} = 0; {index} < {len(words)}; {index} = {index} + 1)"
-            yield f"      {array.name}[{index}] = {_literal(0, array.width)};"
-            for address, word in enumerate(words):
-                if word:
-                    yield f"    {array.name}[{address}] = {_literal(word % 2**array.width, array.width)};"
-            yield "  end"
+            yield from self._memory(array, words)
+
+    def _memory(self, array: Variable, words: list[int]) -> Iterator[str]:
+        index = self._netlist.claim(f"{array.name}_index")
+        yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
+        fill = [
+            f"  integer {index};",
+            "  initial begin",
+            f"    for ({index} = 0; {index} < {len(words)}; {index} = {index} + 1)",
+            f"      {array.name}[{index}] = {_literal(0, array.width)};",
+            *(
+                f"    {array.name}[{address}] = {_literal(word % 2**array.width, array.width)};"
+                for address, word in enumerate(words)
+                if word
+            ),
+            "  end",
+        ]
+        # Block RAM starts as zeros anyway, and Yosys takes minutes to unroll a long loop.
+        simulation_only = len(words) > _LONGEST_UNROLLED and not any(words)
+        yield from ["`ifndef SYNTHESIS", *fill, "`endif"] if simulation_only else fill
 
     def _assignments(self) -> Iterator[str]:
         ports = {port.name for port in self._netlist.ports}
