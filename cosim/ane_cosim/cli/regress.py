@@ -114,6 +114,9 @@ def regress(
         if code == pytest.ExitCode.NO_TESTS_COLLECTED and parts.count == 1:
             raise InputError(f"no case matches {pattern!r}: try a bench, such as lane or random")
         if code == pytest.ExitCode.INTERRUPTED and "ERROR collecting" not in transcript.getvalue():
+            print("Interrupted. So far:")
+            with contextlib.suppress(typer.Exit):
+                _report(results)
             raise KeyboardInterrupt
         if code in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
             raise ToolError(f"pytest could not run the benches:\n{transcript.getvalue()}")
