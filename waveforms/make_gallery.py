@@ -1,4 +1,4 @@
-"""Draws the gallery from simulations of the `tiny` engine: `make gallery`, or give a folder."""
+"""Draws the gallery from simulations of the `tiny` engine: make_gallery.py [FOLDER [SIMULATOR]]."""
 
 import sys
 import tempfile
@@ -13,13 +13,15 @@ from ane_golden.regmap.modes import TableShape
 from ane_hdl.config import PRESETS
 from ane_waveforms import Trace, Window, check, follow, table_plot, timing_diagram, traced_table
 
+FOLDER = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "gallery"
+SIMULATOR = sys.argv[2] if sys.argv[2:] else None
 LANE = ["clk", "core0.mac", "core0.first", "core0.last", "core0.weight"]
 LANE += [f"core0.lane0.{name}" for name in ("activation", "product", "sum")]
 
 
 def simulate(program: Program, x: ArrayLike, path: Path) -> Trace:
     waves = ane_cosim.Tracing(path, "core0.lane0")
-    ane_cosim.run(program, [np.asarray(x)], PRESETS["tiny"], waves=waves, seconds=300)
+    ane_cosim.run(program, [np.asarray(x)], PRESETS["tiny"], simulator=SIMULATOR, waves=waves)
     trace = Trace(path)
     if difference := check(trace).difference:
         sys.exit(str(difference))
@@ -36,7 +38,7 @@ def one_sum(x: list[float], w: list[float], path: Path) -> tuple[Trace, Window]:
 
 
 def dot_product(path: Path) -> str:
-    trace, window = one_sum([1.5, -2, 0.25, 3, 0.1], [2, 0.5, -4, 1.25, 0.3], path)
+    trace, window = one_sum([1.5, -2, 0.25, 3, 0.1], [2, 0.5, -3, 1.25, 0.3], path)
     return timing_diagram(trace, LANE, window, title="A dot product in one lane, in Q16.16")
 
 
@@ -75,10 +77,9 @@ def descriptor_fetch(path: Path) -> str:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "gallery"
     with tempfile.TemporaryDirectory() as scratch:
         for draw in (dot_product, saturation, impulse_triangle, descriptor_fetch):
-            picture = folder / f"{draw.__name__.replace('_', '-')}.svg"
+            picture = FOLDER / f"{draw.__name__.replace('_', '-')}.svg"
             write_atomically(picture, draw(Path(scratch, "trace.vcd")))
             print(f"Wrote {picture}")
 

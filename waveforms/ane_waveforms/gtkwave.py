@@ -8,14 +8,15 @@ from pathlib import Path
 from ane_golden import write_atomically
 from ane_waveforms.files import companion, read_blocks
 from ane_waveforms.origin import CYCLE_NS, ROOT
-from ane_waveforms.trace import Trace, Window
+from ane_waveforms.trace import Trace
 from ane_waveforms.values import OPERAND_BITS, TABLE_FRACTION_BITS, Radix, show
 
 # GTKWave's trace flags.
 _HEX, _DECIMAL, _BINARY, _RIGHT, _BLANK, _SIGNED = 0x2, 0x4, 0x8, 0x20, 0x200, 0x400
 _HIDDEN, _FILTERED, _CLOSED, _GROUP, _END_GROUP = 0x1000, 0x2000, 0x400000, 0x800000, 0x1000000
-_FIXED_POINT = 1 << 35
+_FIXED_POINT = 0x40000000
 
+_FIRST = re.compile(r"clk|irq|task|core")
 _OPEN_GROUPS = re.compile(r"task|result|readout|core\d+")
 _MOST_LANES = 16
 _TRANSLATED = {
@@ -36,7 +37,7 @@ def write_save_file(trace: Trace) -> Path:
     trace.engine()
     save, translations = (companion(trace.path, s).resolve() for s in (".gtkw", ".filter"))
     write_atomically(translations, "".join(_translations(trace)))
-    first = next((cycle for cycle, _, _ in trace.cycles([], Window())), 0)
+    first = next((cycle for cycle, _, _ in trace.cycles([])), 0)
     lines = [
         f'[dumpfile] "{_one_line(trace.path.resolve())}"',
         f'[savefile] "{_one_line(save)}"',
@@ -45,8 +46,8 @@ def write_save_file(trace: Trace) -> Path:
         "*-6.000000 -1" + " -1" * 26,
         "[signals_width] 260",
     ]
-    lanes = 0
-    for scope, names in groupby(trace.widths, key=lambda name: name.rpartition(".")[0]):
+    lanes, ordered = 0, sorted(trace.widths, key=lambda name: not _FIRST.match(name))
+    for scope, names in groupby(ordered, key=lambda name: name.rpartition(".")[0]):
         lanes += ".lane" in scope
         if ".lane" in scope and lanes > _MOST_LANES:
             continue

@@ -50,8 +50,12 @@ class Column:
     radix: Radix
     follows_task: bool = False
     """The accumulator counts ones in an 8-bit task."""
+    saturation: str | None = None
+    """The signal that says when a sum is infinite, and its bits mean nothing."""
 
     def text(self, state: State) -> str:
+        if self.saturation and state[self.saturation]:
+            return show(state[self.saturation], 2, Radix.SATURATION)
         radix = Radix.INT if self.follows_task and state["task.integer"] else self.radix
         return show(bit_field(state[self.signal], self.low, self.width), self.width, radix)
 
@@ -155,13 +159,17 @@ class Trace:
             title, start = f"{name}[{index}]", int(index) * width
         if width < 1 or start + width > total:
             raise InputError(f"{title} lies outside {name}, which has {total} bits")
-        return Column(title, name, start, width, chosen, chosen is Radix.Q16 and not radix)
+        if radix or index is not None or not self.origin:
+            return Column(title, name, start, width, chosen)
+        saturation = name.replace(".sum", ".saturated") if ".sum" in name else None
+        return Column(title, name, start, width, chosen, chosen is Radix.Q16, saturation)
 
     def rows(
         self, columns: Sequence[Column], window: Window | None = None, task: int | None = None
     ) -> Iterator[tuple[int, list[str]]]:
         """Each cycle of a window, of a task or of both, with each column's text."""
         names = {column.signal for column in columns}
+        names |= {column.saturation for column in columns if column.saturation}
         if task is not None:
             self.engine()
         if self.origin:

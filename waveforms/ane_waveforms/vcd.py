@@ -104,13 +104,15 @@ class Vcd:
         vcdvcd = _import_vcdvcd()
         header = "".join(f"$var wire 1 {code} s{at} $end\n" for at, code in enumerate(codes))
         collector = _Collector()
-        for text in self._blocks(progress):
+        for text in self._blocks(progress, collector):
             vcdvcd.VCDVCD(vcd_string=header + text, store_tvs=False, callbacks=collector)
             yield from collector.take()
         if collector.now is not None:
             yield collector.now, collector.changes
 
-    def _blocks(self, progress: Callable[[float], None] | None) -> Iterator[str]:
+    def _blocks(
+        self, progress: Callable[[float], None] | None, collector: "_Collector"
+    ) -> Iterator[str]:
         """Whole lines of the body, each a time or one change."""
         tidier, rest, skip = _Tidier(), b"", self._body_start
         try:
@@ -122,9 +124,21 @@ class Vcd:
                 yield tidier.tidy((lines + newline).decode(errors="replace"))
         except EOFError:
             self.cut_short = True
-        # A last line with no end may have lost digits, and so name another time or signal.
-        self.cut_short |= rest.strip() not in (b"", b"$end") or tidier.unfinished
-        self.cut_short |= tidier.damaged
+        if not self.cut_short and self._is_whole(last := rest.decode(errors="replace"), collector):
+            yield tidier.tidy(last + "\n")
+        else:
+            self.cut_short = True
+        self.cut_short |= tidier.unfinished or tidier.damaged
+
+    def _is_whole(self, line: str, collector: "_Collector") -> bool:
+        """A last line with no end may have lost characters, and so name another time or signal."""
+        words = line.split()
+        if not words or words[-1] == "$end":
+            return True
+        if re.fullmatch(r"#[0-9]{1,38}", last := words[-1]):
+            return int(last[1:]) > (collector.now or 0)
+        code = last if words[1:] and words[-2][0] in "bBrRsS" else last[1:]
+        return {v.code for v in self.variables if v.code.startswith(code)} == {code}
 
 
 class _Tidier:
@@ -187,8 +201,9 @@ class _Collector:
         self._new_block = False
 
     def _begin(self, time: int) -> None:
-        if self.now is not None:
-            self._finished.append((self.now, self.changes))
+        # Values that come before any time are those at time 0.
+        if self.now is not None or (self.changes and time):
+            self._finished.append((self.now or 0, self.changes))
             self.changes = []
         self.now = time
 

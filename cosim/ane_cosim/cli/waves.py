@@ -13,7 +13,7 @@ from ane_cosim.cli.hardware import Json
 from ane_cosim.cli.run import check_writable
 from ane_cosim.cli.terminal import show_progress
 from ane_golden import InputError, MismatchError, tables, write_atomically
-from ane_waveforms import Trace, Window
+from ane_waveforms import Summary, Trace, Window
 
 TRACED_TABLE = "task"
 
@@ -134,15 +134,12 @@ def waves(
             if svg:
                 pictures[svg] = ane_waveforms.timing_diagram(trace, signals, window, task=task)
             if html:
-                summary = ane_waveforms.summarise(trace, window, task)
-                pictures[html] = ane_waveforms.timeline(summary, file.name)
+                pictures[html] = ane_waveforms.timeline(_summarise(trace, window, task), file.name)
             report = _write(pictures, as_json)
         elif signals:
             report = output.rows(trace, trace.columns(signals), window, task, as_json)
         elif trace.origin:
-            summary = ane_waveforms.summarise(trace, window, task)
-            if not summary.tasks and (window or task is not None):
-                raise InputError(f"{file} has no task in that window")
+            summary = _summarise(trace, window, task)
             report = output.summary(trace, summary, as_json, fields=task is not None)
         else:
             report = output.foreign(trace, as_json)
@@ -171,6 +168,13 @@ def _refuse_conflicts(chosen: list[str], **options: object) -> None:
         raise InputError("--against needs --table")
     if chosen == ["--table"] and not options["svg"]:
         raise InputError("--table needs a file to draw in: add --svg OUT.svg")
+
+
+def _summarise(trace: Trace, window: Window | None, task: int | None) -> Summary:
+    summary = ane_waveforms.summarise(trace, window, task)
+    if not summary.tasks and (window or task is not None):
+        raise InputError(f"{trace.path} has no task in that window")
+    return summary
 
 
 def _element(text: str) -> list[int]:

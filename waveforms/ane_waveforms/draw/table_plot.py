@@ -62,7 +62,7 @@ def table_plot(
         exact = FUNCTIONS[function] if isinstance(function, str) else function
         wanted = None if exact is None else exact(x)
         error = None if wanted is None else y - wanted
-    name = function if isinstance(function, str) else "the function"
+    name = function if isinstance(function, str) else "ideal"
 
     top = _Panel.around(64, 250, low, high, y)
     parts, key = top.axes("output"), [(svg.BLUE, "table, at every FP16 input")]
@@ -143,7 +143,7 @@ class _Panel:
         for value, x in zip(across, self._x(across), strict=True):
             parts.append(svg.line(x, self.top, x, bottom))
             parts.append(svg.text(x, bottom + 15, f"{value:g}", text_anchor="middle"))
-        upward = np.array(svg.ticks(self.least, self.most, self.height // 25))
+        upward = np.array(svg.ticks(self.least, self.most, self.height // 20))
         for value, y in zip(upward, self._y(upward), strict=True):
             parts.append(svg.line(_LEFT, y, _LEFT + _WIDTH, y))
             parts.append(svg.text(_LEFT - 6, y + 4, f"{value:g}", text_anchor="end"))
