@@ -36,6 +36,22 @@ signoff-stress: env
 signoff-install: env
 	.ci/check-install
 
+# Whole-design synthesis, for docs/fpga.md. Each takes many minutes.
+.PHONY: bitstream route area netlist
+bitstream: env
+	$(BIN)/anesim board build --output build/ulx3s.bit $(ARGS)
+
+route: env
+	$(BIN)/anesim synth --preset fpga $(ARGS)
+
+area: env
+	set -e; for unit in lane full-lane accumulator activation core; \
+	do $(BIN)/anesim synth --preset fpga --unit $$unit; done
+	set -e; for preset in tiny fpga small m1; do $(BIN)/anesim synth --preset $$preset --no-route; done
+
+netlist: env
+	NETLIST_MEMORIES=gates $(BIN)/pytest tests/fpga/test_netlist.py
+
 # Real networks on the m1 RTL. These download weights, and take minutes each.
 .PHONY: resnet minilm gpt2 operators
 resnet: .venv/.examples

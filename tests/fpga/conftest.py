@@ -1,6 +1,4 @@
-import os
 import subprocess
-import sys
 
 import pytest
 
@@ -23,23 +21,5 @@ def tool():
         )
         assert done.returncode if status is None else done.returncode == status, done.stdout[-4000:]
         return done.stdout
-
-    return run
-
-
-@pytest.fixture
-def anesim(tmp_path):
-    def run(*arguments, status=0, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "ane_cosim.cli", *map(str, arguments)],
-            cwd=tmp_path,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            timeout=1800,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
-        return done
 
     return run
