@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ane_cosim.cli import (
+    bench,
     board,
     compile,
     disasm,
@@ -43,6 +44,7 @@ app.command()(export.export)
 app.command()(synth.synth)
 app.add_typer(board.app, name="board")
 app.add_typer(signoff.app, name="signoff")
+app.command()(bench.bench)
 app.command()(doctor.doctor)
 
 

@@ -55,6 +55,9 @@ class Design:
     coverage: Path | None = None
     """A folder, in which Verilator leaves a file of line and toggle counts after each run."""
 
+    main: Path | None = None
+    """C++ in place of cocotb's `main`, which it may include as cocotb_main.cpp."""
+
     def block(self) -> Any:
         return pkgutil.resolve_name(self.factory)(*self.arguments)
 

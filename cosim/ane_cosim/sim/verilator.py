@@ -55,6 +55,8 @@ def command(
     toolchain = (simulator, version("cocotb"))
     runtime = cache.entry_path("runtime", toolchain, trace, bool(shared), bool(design.coverage))
 
+    own_main = [design.main.read_text()] if design.main else []
+
     def build(entry: Path) -> None:
         on_build()
         # Not in the cache folder: Verilator's makefiles refuse a path with a space in it.
@@ -62,13 +64,14 @@ def command(
             folder = Path(name)
             for file_name, text in sources.items():
                 (folder / file_name).write_text(text)
-            shutil.copyfile(_MAIN, folder / "main.cpp")
+            shutil.copyfile(_MAIN, folder / "cocotb_main.cpp")
+            shutil.copyfile(design.main or _MAIN, folder / "main.cpp")
             run_tool([simulator.path, *flags, *sources, folder / "main.cpp"], folder)
             _compile(folder / "obj", make_flags, runtime)
             shutil.move(folder / "obj" / _EXECUTABLE, entry)
 
     entry = cache.ensure(
-        cache.entry_path("verilator", toolchain, sources, flags, make_flags), build
+        cache.entry_path("verilator", toolchain, sources, flags, make_flags, *own_main), build
     )
     run_flags = list(tracing.verilator_run_flags()) if trace else []
     if design.coverage:
