@@ -74,7 +74,7 @@ class CoefficientReader(Block):
         mask_bits = Signal(range(9))
         stored_channels = Signal.like(self.channels)  # padded, if sparse
 
-        wants_mask = wire(m, "wants_mask", in_body & (mask_bits == 0))
+        wants_mask = Signal()
         m.d.comb += self.ready.eq(kmem.ready & ~at_preamble & ~measuring & ~wants_mask)
 
         # The slots that a WEIGHT or a SKIP passes over, and the bytes that they fill.
@@ -112,9 +112,10 @@ class CoefficientReader(Block):
             m.d.comb += kmem.jump.eq(1)
             m.d.sync += [palette.eq(kmem.data), at_preamble.eq(0)]
         with m.If(kmem.ready & wants_mask):
-            m.d.sync += [mask.eq(kmem.data), mask_bits.eq(8)]
+            m.d.sync += [mask.eq(kmem.data), mask_bits.eq(8), wants_mask.eq(0)]
         with m.If(measuring):
             m.d.sync += [body_end.eq(position + length), in_body.eq(1), measuring.eq(0)]
+            m.d.sync += wants_mask.eq(1)
         # A mask is read before it is needed, so one past the body is an overrun only if used.
         used_slots = Signal()
         m.d.sync += used_slots.eq(0)
@@ -131,7 +132,6 @@ class CoefficientReader(Block):
                     stored_channels.eq(Mux(settings.sparse, padded, channels)),
                     kmem.keep.eq(~command.last),
                     in_body.eq(0),
-                    mask_bits.eq(0),
                 ]
                 m.d.comb += [kmem.jump.eq(command.first), kmem.rewind.eq(~command.first)]
             with m.Case(Op.LENGTH), m.If(has_channel):
@@ -140,7 +140,7 @@ class CoefficientReader(Block):
             with m.Case(Op.WEIGHT, Op.SKIP), m.If(in_body & has_slot):
                 slots = _count_ones(span)
                 m.d.sync += [mask.eq(mask >> slots), mask_bits.eq(mask_bits - slots)]
-                m.d.sync += used_slots.eq(1)
+                m.d.sync += [used_slots.eq(1), wants_mask.eq(mask_bits == slots)]
 
         past_body = used_slots & (position > body_end)
         with m.If(Mux(in_body, past_body | (body_end > size), position > size)):

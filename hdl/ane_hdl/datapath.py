@@ -20,7 +20,7 @@ from ane_hdl.finisher import Finisher
 from ane_hdl.job import Coordinate, Job, Kind, Tile
 from ane_hdl.l2 import L2, beat_layout
 from ane_hdl.lane_select import run_mask
-from ane_hdl.mac_array import RESULT_SLOTS
+from ane_hdl.mac_array import INTEGER_RESULT_SLOTS, RESULT_SLOTS
 from ane_hdl.pipeline import Pipeline, pack, wire
 from ane_hdl.segment import place_layout, segment_layout
 from ane_hdl.sequencer import Sequencer
@@ -151,7 +151,8 @@ class Datapath(Block):
         weighs = command.op == Op.WEIGHT
         ends_sum = step.ends_sum
         used = count(m, "slots_used", RESULT_SLOTS, up=go & ends_sum, down=self.drain.freed)
-        slots, full = Mux(on_cores, RESULT_SLOTS, pool.SLOTS), Signal(name="slots_full")
+        core_slots = Mux(self.job.kernel.integer, INTEGER_RESULT_SLOTS, RESULT_SLOTS)
+        slots, full = Mux(on_cores, core_slots, pool.SLOTS), Signal(name="slots_full")
         m.d.sync += full.eq(Mux(go & ends_sum, used == slots - 1, used == slots))
         blocked = wire(m, "blocked", step.needs_slot & (full | ~tiles.i.ready))
         cores_ready = wire(m, "cores_ready", Cat(unit.ready for unit in self.cores).all())

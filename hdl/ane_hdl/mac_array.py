@@ -3,6 +3,7 @@
 from amaranth.hdl import Module, Mux, Signal, signed
 from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_golden.regmap.modes import MAX_CHUNK_CHANNELS
 from ane_hdl.block import Block
@@ -13,6 +14,8 @@ from ane_hdl.lane_select import select_lanes
 from ane_hdl.pipeline import Pipeline
 
 RESULT_SLOTS = MAX_CHUNK_CHANNELS
+INTEGER_RESULT_SLOTS = RESULT_SLOTS // 2
+"""Each of them holds two channels."""
 WRITE_LATENCY = PRODUCT_LATENCY + 2
 READ_LATENCY = 2
 
@@ -91,15 +94,20 @@ class MacArray(Block):
                     control.slot.eq(mac.slot),
                     control.start.eq(start),
                 ]
-            held = self._hold(m, f"results{index}", lane.sum, ends, p.slot)
-            held2 = self._hold(m, f"results{index}_2", lane.sum2, ends2, p.slot)
+            # The first buffer is too deep to be cheap in an FPGA's distributed RAM.
+            held = self._hold(m, f"results{index}", lane.sum, ends, p.slot, ram_style="block")
+            slot2 = p.slot[: exact_log2(INTEGER_RESULT_SLOTS)]
+            held2 = self._hold(m, f"results{index}_2", lane.sum2, ends2, slot2)
             results.append(Mux(second, held2, held))
 
         reading.stage(sums=select_lanes(results, reading.read.first_lane, self.config.drain))
         m.d.comb += self.sums.eq(reading.sums)
 
-    def _hold(self, m: Module, name: str, total: Signal, done: Signal, slot: Signal) -> Signal:
-        m.submodules[name] = buffer = memory.Memory(shape=Sum.size, depth=RESULT_SLOTS, init=[])
+    def _hold(
+        self, m: Module, name: str, total: Signal, done: Signal, slot: Signal, **attrs: str
+    ) -> Signal:
+        buffer = memory.Memory(shape=Sum.size, depth=1 << len(slot), init=[], attrs=attrs)
+        m.submodules[name] = buffer
         write, read = buffer.write_port(), buffer.read_port()
         m.d.comb += [
             write.addr.eq(slot),

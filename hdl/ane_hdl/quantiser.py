@@ -8,7 +8,7 @@ from ane_hdl.formats import OPERAND_BIAS, to_operand, with_sign
 from ane_hdl.job import Encoding
 from ane_hdl.pipeline import Pipeline, clamp
 
-LATENCY = 3
+LATENCY = 4
 
 
 class Quantiser(Block):
@@ -23,8 +23,9 @@ class Quantiser(Block):
         super().__init__({"encoding": In(Encoding), "valid": In(1), "x": In(16), "y": Out(16)})
 
     def build(self, m: Module) -> None:
-        p = Pipeline(m, self.valid, x=self.x)
-        x = p.wire("operand", to_operand(self.x))
+        p = Pipeline(m, self.valid)
+        p.stage(x=self.x)
+        x = p.wire("operand", to_operand(p.x))
         # Anything from 1024 up is past every clamp.
         halves = x.mantissa >> (OPERAND_BIAS - 1 - x.exponent)[:5]
         p.stage(halves=Mux(x.exponent >= OPERAND_BIAS, 0x7FF, halves), negative=x.negative)

@@ -115,6 +115,8 @@ class WindowAllocator(Block):
         # Loading further ahead than it takes to hide DRAM would only keep weights off the bus.
         wanted = (live < 2) | (held <= _WORDS_AHEAD)
         fits = (live == 0) | (held <= buffer_words(self.config)) & wanted
+        placeable = Signal()  # known while the window before lists its rows
+        m.d.sync += placeable.eq(p.valid & fits & ~fires(self.windows))
         window = record(
             m,
             "window",
@@ -126,7 +128,7 @@ class WindowAllocator(Block):
         )
         # `windows` is a queue's input, so withdrawing an offer does no harm.
         m.d.comb += [
-            self.windows.valid.eq(p.valid & fits & ~self.loads.valid),
+            self.windows.valid.eq(placeable & ~self.loads.valid),
             self.windows.payload.eq(window),
             advance.eq(~p.valid | fires(self.windows)),
             self.i.ready.eq(advance),

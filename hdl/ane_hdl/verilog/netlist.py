@@ -85,6 +85,7 @@ class Netlist:
         self.wires: dict[Variable, Node] = {}
         self.registers: dict[Variable, None] = {}
         self.memories: dict[Variable, list[int]] = {}
+        self.attributes: dict[Variable, dict[str, str]] = {}
         self.child_outputs: dict[Variable, None] = {}
         self.children: list[Child] = []
         self.connections: set[Variable] = set()
@@ -172,7 +173,7 @@ class Netlist:
     def _memory(self, name: str, memory: MemoryInstance) -> list[Statement]:
         n, data = self.nodes, memory._data
         array = Variable(self.claim(name), Shape.cast(data.shape).width)
-        self.memories[array] = data.init._raw
+        self.memories[array], self.attributes[array] = data.init._raw, memory._attrs
 
         def address_of(port: Any) -> Node:
             address = self._lower.whole(port._addr)

@@ -82,6 +82,8 @@ class Printer:
 
     def _memory(self, array: Variable, words: list[int]) -> Iterator[str]:
         index = self._netlist.claim(f"{array.name}_index")
+        for name, value in self._netlist.attributes[array].items():
+            yield f'  (* {name} = "{value}" *)'
         yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
         fill = [
             f"  integer {index};",
