@@ -80,7 +80,7 @@ class Controller(Block):
         wait = Signal(3)
         m.d.sync += wait.eq(wait + 1)
 
-        def go(to: Phase) -> None:
+        def go(to: Phase | int) -> None:
             m.d.sync += [phase.eq(to), wait.eq(0)]
 
         def stop(cause: Fault | Signal) -> None:

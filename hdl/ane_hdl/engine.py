@@ -34,7 +34,7 @@ def axi_ports(bus_bytes: int) -> dict[str, Member]:
         "ar": (Out, address),
         "r": (In, {"id": ID_BITS, "data": 8 * bus_bytes, "resp": 2, "last": 1}),
     }
-    ports = {}
+    ports: dict[str, Member] = {}
     for channel, (flow, fields) in channels.items():
         ports |= {channel + name: flow(width) for name, width in {**fields, "valid": 1}.items()}
         ports[channel + "ready"] = flow(1).flip()

@@ -99,8 +99,8 @@ class TaskDecode:
     def zero_dimension(self) -> Value:
         t = self.task
         always = (t.out_width, t.out_height, t.out_channels, t.groups)
-        in_type0 = (t.in_width, t.in_height, t.in_channels, t.kernel_width, t.kernel_height)
-        in_type0 += (t.stride_x, t.stride_y, Cat(t.unicast_channels, ~t.unicast))
+        in_type0 = [t.in_width, t.in_height, t.in_channels, t.kernel_width, t.kernel_height]
+        in_type0 += [t.stride_x, t.stride_y, Cat(t.unicast_channels, ~t.unicast)]
         return (
             Cat(size == 0 for size in always).any()
             | self.type0 & Cat(size == 0 for size in in_type0).any()

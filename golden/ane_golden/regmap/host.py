@@ -1,7 +1,7 @@
 """The registers that the host sees on the AXI4-Lite port.
 
 Addresses and their use follow the Linux driver (github.com/eiln/ane). An address that is not
-listed reads as zero and ignores writes.
+listed reads as zero and ignores writes, except within a queue, where it holds its value.
 """
 
 from ane_golden.regmap.modes import BAR_COUNT
