@@ -28,7 +28,7 @@ from ane_hdl.board.system import BoardSystem
 from ane_hdl.config import KIB, PRESETS
 from ane_hdl.verilog import emit
 
-CONFIG, MEMORY, DIVISOR, PATIENCE = PRESETS["fpga"], 128 * KIB, 4, 120
+CONFIG, MEMORY, DIVISOR, PATIENCE = PRESETS["fpga"], 64 * KIB, 4, 120
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,7 @@ def test_a_flipped_bit_is_noticed(board, monkeypatch, direction):
 
 def test_a_program_that_is_too_large_is_refused(board):
     program = convolution((8, 96, 96), np.ones((1, 8, 1, 1)))
-    with pytest.raises(InputError, match=r"bytes of memory, and the board has 131,072"):
+    with pytest.raises(InputError, match=r"bytes of memory, and the board has 65,536"):
         board.run(program, [np.zeros((8, 96, 96))])
 
 

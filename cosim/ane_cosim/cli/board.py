@@ -26,7 +26,7 @@ def build(
     preset: Annotated[str, typer.Option(metavar="NAME", help="The engine's size.")] = "fpga",
     cores: Cores = None,
     lanes: Lanes = None,
-    memory: Annotated[int, typer.Option(metavar="KIB", min=1, help="In place of DRAM.")] = 128,
+    memory: Annotated[int, typer.Option(metavar="KIB", min=1, help="In place of DRAM.")] = 64,
     mhz: Annotated[int, typer.Option(metavar="25|30|40|50|60|75|100", help="The clock.")] = 50,
     seed: Seed = 1,
     keep: Keep = None,

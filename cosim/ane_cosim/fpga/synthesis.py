@@ -14,7 +14,7 @@ from ane_hdl.synth import flow
 from ane_hdl.synth.resources import Ecp5Resources, XilinxResources
 from ane_hdl.verilog import emit
 
-_TARGET_MHZ = {Unit.ENGINE: 80, Unit.CORE: 80, Unit.ACTIVATION: 80}
+_TARGET_MHZ = {Unit.ENGINE: 60, Unit.CORE: 80, Unit.ACTIVATION: 80}
 _SMALL_UNIT_MHZ = 120
 
 
@@ -79,7 +79,8 @@ def synthesise(
     names = ["yosys", "nextpnr-ecp5"] if route else ["yosys"]
     with toolchain(names, None if keep is None else Path(keep), progress) as tools:
         modules = emit(unit.block(config))
-        resources, routed = flow.map_to_ecp5(tools, modules, flatten=route), None
+        crowded, routed = route and unit is Unit.ENGINE, None
+        resources = flow.map_to_ecp5(tools, modules, flatten=route, crowded=crowded)
         if route and not resources.excess():
             routed = flow.route(tools, mhz=_TARGET_MHZ.get(unit, _SMALL_UNIT_MHZ), seed=seed)
         return SynthesisReport(

@@ -1,7 +1,9 @@
 """Finds and runs Yosys, nextpnr and ecppack: native ones if there are any, or YoWASP's."""
 
 import contextlib
+import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ from ane_cosim.sim.tools import search_path
 from ane_golden import InputError, ToolError
 
 TOOL_SECONDS = 6 * 3600
+_OLDEST_YOSYS = (0, 69)
 
 
 def install_hint(extra: str) -> str:
@@ -19,10 +22,26 @@ def install_hint(extra: str) -> str:
 
 
 def find_tool(name: str) -> Path:
-    for command in (name, f"yowasp-{name}"):
-        if found := shutil.which(command, path=search_path()):
-            return Path(found).absolute()
+    native, portable = (shutil.which(c, path=search_path()) for c in (name, f"yowasp-{name}"))
+    if native and name == "yosys" and _yosys_release(native) < _OLDEST_YOSYS:
+        if not portable:
+            raise ToolError(
+                f"{native} is too old: install Yosys 0.{_OLDEST_YOSYS[1]} or later, or "
+                f"{install_hint('synth')}"
+            )
+        native = None
+    if found := native or portable:
+        return Path(found).absolute()
     raise ToolError(f"{name} was not found: put it on PATH, or {install_hint('synth')}")
+
+
+def _yosys_release(command: str) -> tuple[int, ...]:
+    try:
+        banner = subprocess.run([command, "-V"], capture_output=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    found = re.search(rb"Yosys (\d+)\.(\d+)", banner)
+    return tuple(map(int, found.groups())) if found else ()
 
 
 class Toolchain:

@@ -9,7 +9,7 @@ from amaranth_boards.ulx3s import ULX3S_85F_Platform
 from ane_hdl.board.protocol import BAUD
 from ane_hdl.board.system import BoardSystem
 from ane_hdl.config import Config, ConfigError
-from ane_hdl.synth.flow import ECP5_OPTIONS, count_command
+from ane_hdl.synth.flow import ECP5_FIRST_STEP, count_command, ecp5_steps
 from ane_hdl.verilog import emit
 
 TOP = "top"
@@ -91,7 +91,9 @@ def plan(modules: dict[str, str], mhz: int) -> dict[str, str | bytes]:
         Ulx3sTop(next(iter(modules)), mhz),
         TOP,
         emit_src=False,
-        synth_opts=ECP5_OPTIONS,
-        script_after_synth=count_command(TOP),
+        synth_opts=ECP5_FIRST_STEP,
+        script_after_synth="\n".join(
+            [*ecp5_steps(TOP, flatten=True, crowded=True), count_command(TOP)]
+        ),
     )
     return dict(prepared.files)

@@ -11,8 +11,7 @@ from ane_hdl.synth.fixture import FIXTURE, fixture
 from ane_hdl.synth.resources import Ecp5Resources, XilinxResources
 
 DEVICE = "LFE5U-85F-6BG381"
-ECP5_OPTIONS = "-nowidelut"
-"""Wide LUTs cost this design a fifth more area, and make it no faster."""
+ECP5_FIRST_STEP = "-run :coarse"
 _NEXTPNR_DEVICE = ("--85k", "--package", "CABGA381", "--speed", "6")
 
 
@@ -33,17 +32,43 @@ class Routed:
     """The cells at its two ends."""
 
 
-def map_to_ecp5(tools: Tools, modules: Mapping[str, str], *, flatten: bool) -> Ecp5Resources:
+def ecp5_steps(top: str, *, flatten: bool, crowded: bool) -> list[str]:
+    """The rest of `synth_ecp5`, after ECP5_FIRST_STEP, with the changes that suit this design."""
+    synth = f"synth_ecp5 -top {top}"
+    limits = "-D DSP_A_MAXWIDTH=18 -D DSP_B_MAXWIDTH=18 -D DSP_A_MINWIDTH=2 -D DSP_B_MINWIDTH=2"
+    return [
+        # The coarse step, without `share`, which is slow and puts multiplexers before multipliers.
+        "proc; flatten" if flatten else "proc",
+        "opt_expr; opt_clean; opt -nodffe -nosdff; opt; wreduce; peepopt; opt_clean",
+        "techmap -map +/cmp2lut.v -D LUT_WIDTH=4; opt_expr; opt_clean",
+        f"techmap -map +/mul2dsp.v {limits} -D DSP_NAME=$__MUL18X18",
+        "techmap -map +/lattice/dsp_map_18x18.v",
+        "chtype -set $mul t:$__soft_mul",
+        # The engine never uses a word that it reads while writing it.
+        "alumacc; opt; memory -nomap -no-rw-check; opt_clean",
+        f"{synth} -run map_ram:map_luts",
+        # In a crowded device a wire takes about 900 ps, and wide LUTs, which save wires, are worth
+        # their area. Elsewhere they cost a fifth more and gain nothing.
+        "abc9 -W 900" if crowded else "abc9 -W 300 -maxlut 4",
+        "clean",
+        f"{synth} -run map_cells:json",
+    ]
+
+
+def map_to_ecp5(
+    tools: Tools, modules: Mapping[str, str], *, flatten: bool, crowded: bool = False
+) -> Ecp5Resources:
     """Synthesise the first of `modules` inside the fixture, for `route`; count it alone.
 
     Without `flatten`, each module is mapped once however often it is used, which is far quicker.
     """
     top = next(iter(modules))
     sources = {**modules, FIXTURE: fixture(top, ports_of(modules[top]))}
-    options = ECP5_OPTIONS if flatten else f"{ECP5_OPTIONS} -noflatten"
     commands = [
         f"setattr -mod -set keep_hierarchy 1 {top}",
-        f"synth_ecp5 {options} -top {FIXTURE}{' -json top.json' if flatten else ''}",
+        f"synth_ecp5 -top {FIXTURE} {ECP5_FIRST_STEP}",
+        *ecp5_steps(FIXTURE, flatten=flatten, crowded=crowded),
+        *(["write_json top.json"] if flatten else []),
     ]
     return Ecp5Resources.from_cells(_synthesise(tools, "ecp5", sources, commands))
 
