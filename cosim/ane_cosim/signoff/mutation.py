@@ -32,7 +32,16 @@ HANG_FACTOR = 4
 HANG_CYCLES = 5000
 """A job hangs if it takes this many cycles more than HANG_FACTOR times the healthy design's."""
 _JOB_SECONDS = 300.0
-_SHORT_FIRST = ("one_element", "[conv", "test_random", "host_bench", "test_fault", "queues_bench")
+_SHORT_FIRST = (
+    "one_element",
+    "directed[conv",
+    "corners_",
+    "host_bench",
+    "test_random",
+    "test_fault",
+)
+_LEFT_OUT = ("corpus", "apple", "past_kmem", "test_int8")
+"""Cases that need the reference files, and the longest, which take minutes to halve a set on."""
 _REVIEWED = Path(__file__).with_name("equivalent.toml")
 
 
@@ -181,10 +190,10 @@ def run_campaign(
     pattern: str | None = None,
     progress: Progress | None = None,
 ) -> Campaign:
-    """`pattern` selects cases. Those that need the reference files never take part."""
+    """`pattern` selects among the cases."""
     campaign = Campaign(settings, mutants, progress or Progress())
     folder = Path(benches.__file__).parent
-    selection = "not corpus and not apple" + (f" and ({pattern})" if pattern else "")
+    selection = f"not ({' or '.join(_LEFT_OUT)})" + (f" and ({pattern})" if pattern else "")
     arguments = [str(folder), f"--config-file={folder / 'pytest.ini'}", "--capture=no"]
     with contextlib.redirect_stdout(io.StringIO()):
         arguments += [*settings.options("--ane-"), "-k", selection, "--tb=line"]

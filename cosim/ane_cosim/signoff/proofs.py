@@ -89,7 +89,7 @@ PROOFS = {
         "a FIFO of 4 keeps its payloads in order",
         _FIFO,
         "order",
-        Mutant("a full FIFO takes more", ".*", r"i__ready: level != \d+", stuck_at(1)),
+        Mutant("a full FIFO takes more", ".*", r"i__ready: ~level.*", stuck_at(1)),
         bound=14,
     ),
     "pipeline-stream": Proof(

@@ -61,7 +61,7 @@ SUBTLE = {
         (
             "the table index is one off in the last segment",
             "ane_interpolator",
-            r"base_word_s\d: position_w\d\[4:0\]",
+            r"base_word_s\d: position_\w+\[4:0\]",
             _last_segment_repeats,
         ),
         (

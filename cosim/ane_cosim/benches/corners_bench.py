@@ -1,0 +1,134 @@
+"""Corners that random programs rarely reach. Mutation testing showed that each was missing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ane_cosim.benches.engine import EngineBench, random_inputs
+from ane_cosim.benches.plugin import require
+from ane_cosim.host import DramTiming, Record
+from ane_cosim.session import request_for
+from ane_golden import Builder, Fault, Format, Program, Tensor, convolution, place, tables
+from ane_golden.assembler import link
+from ane_golden.regmap.modes import (
+    FP16_INFINITY,
+    L2_ALIGNMENT,
+    LOGICAL_CORES,
+    TABLE_KS,
+    Nonlinear,
+    TableShape,
+    TableWord,
+)
+
+_SIGNALLING_NAN = FP16_INFINITY + 1
+
+
+def _changed(program: Program, **fields: int | list[int]) -> Program:
+    """Its last task with other fields, which a builder might refuse."""
+    *others, last = program.tasks()
+    return replace(program, descriptors=link([*others, last.replace(**fields)])[0])
+
+
+def _expect(fault: Fault, program: Program, engine: EngineBench) -> Record:
+    image = place(program, random_inputs(program, np.random.default_rng(0)))
+    record = engine.check(image.memory, [request_for(image)], reset=False).record
+    found = record.events[0].fault
+    require(found == fault, f"the program gave {found.name}, not {fault.name}")
+    return record
+
+
+@pytest.mark.parametrize("over", [0, 1])
+def test_the_last_byte_of_l2(over: int, engine: EngineBench) -> None:
+    builder, shape = Builder(), (1, 1, 1, L2_ALIGNMENT + over)
+    row = Tensor.packed(None, engine.session.config.l2_bytes - L2_ALIGNMENT, shape, Format.INT8)
+    builder.copy(builder.input("x", shape), row)
+    builder.copy(row, builder.output("y", shape))
+    _expect(Fault.L2_RANGE if over else Fault.NONE, builder.program(), engine)
+
+
+@pytest.mark.parametrize("shape", [*map(int, TableShape), 3, 16])
+def test_a_table_needs_its_own_spacing(shape: int, engine: EngineBench) -> None:
+    builder, table = Builder(), tables.tanh()
+    builder.copy(builder.input("x", (2,)), builder.output("y", (2,)), activation=table)
+    program = builder.program()
+    for k in range(4, 8):
+        words = table.words.copy()
+        words[[TableWord.K, TableWord.MODE]] = k, shape
+        constants = program.constants.replace(table.data, words.tobytes())
+        known = any(shape == own and k in ks for own, ks in TABLE_KS.items())
+        fault = Fault.NONE if known else Fault.UNIMPLEMENTED_MODE
+        _expect(fault, replace(program, constants=constants), engine)
+
+
+@pytest.mark.parametrize("field", ["coeff_enable", "coeff_size"])
+def test_each_core_has_its_own_block(field: str, engine: EngineBench) -> None:
+    builder = Builder()
+    x, y = builder.input("x", (1, 1, 1)), builder.output("y", (LOGICAL_CORES, 1, 1))
+    task = builder.convolve(x, y, np.ones((LOGICAL_CORES, 1, 1, 1)), active_ne=4)
+    for core in range(LOGICAL_CORES):
+        values = task.per_core(field)
+        values[core] = 0
+        _expect(Fault.COEFFICIENT_OVERRUN, _changed(builder.program(), **{field: values}), engine)
+
+
+def test_a_planar_task_ignores_the_cores_modes(engine: EngineBench) -> None:
+    builder = Builder()
+    builder.elementwise(builder.input("x", (3,)), None, builder.output("y", (3,)))
+    for mode in ({"nonlinear_mode": Nonlinear.TABLE}, {"bias_mode": 1}, {"channel_scales": 1}):
+        _expect(Fault.NONE, _changed(builder.program(), kernel_bar_enable=0, **mode), engine)
+
+
+def test_nan_and_infinity_as_finite_operands(engine: EngineBench) -> None:
+    """Their exact values show only when something brings the result back into range."""
+    lanes = engine.session.config.lanes
+    specials = np.repeat([FP16_INFINITY, _SIGNALLING_NAN], lanes).astype("<u2").view("<f2")
+    largest = int(np.float16(-65504).view("<u2"))
+    builder = Builder()
+    builder.copy(builder.input("x", specials.shape), builder.output("y", specials.shape))
+    engine.run(_changed(builder.program(), acc_bias=largest), [specials])
+
+    builder = Builder()
+    builder.elementwise(builder.input("x", (lanes,)), None, builder.output("y", (lanes,)))
+    for field in ("planar_scale", "planar_bias"):
+        small = np.full(lanes, 0.25 if field == "planar_scale" else -65504)
+        engine.run(_changed(builder.program(), **{field: _SIGNALLING_NAN}), [small])
+
+
+def test_a_task_writes_on_from_where_the_last_ended(
+    engine: EngineBench, rng: np.random.Generator
+) -> None:
+    builder = Builder()
+    x, y = builder.input("x", (1, 1, 32)), builder.output("y", (1, 2, 32))
+    for row in range(2):
+        builder.copy(x, y.slice(2, row, row + 1))
+    engine.run(builder.program(), random_inputs(builder.program(), rng))
+
+
+def test_memory_slower_than_the_engine(engine: EngineBench, rng: np.random.Generator) -> None:
+    """Results back up through every queue between the drain and the bus."""
+    program = convolution((1, 2, 24), rng.normal(size=(32, 1, 1, 1)))
+    session, usual = engine.session, engine.session.dram
+    session.dram = DramTiming(latency=2, bytes_per_cycle=1)
+    try:
+        engine.run(program, random_inputs(program, rng))
+    finally:
+        session.dram = usual
+
+
+def test_counters_count_no_more_than_happened(engine: EngineBench) -> None:
+    """A first read takes the DRAM's latency, and every byte counted is a bus beat of its own."""
+    program = convolution((1, 1, 1), np.ones((1, 1, 1, 1)))
+    [(_, size, task)] = program.chain()
+    [counted] = _expect(Fault.NONE, program, engine).counters
+    beat = engine.session.config.bus_bytes
+    for name, most in {
+        "descriptor_bytes": size + 2 * beat,
+        "kernel_bytes": task.per_core("coeff_size")[0] + beat,
+        "source_bytes": beat,
+        "result_bytes": beat,
+    }.items():
+        value = getattr(counted, name)
+        require(0 < value <= most and value % beat == 0, f"{name} is wrong in {counted}")
+    require(counted.source_stalls >= engine.session.dram.latency, f"too few stalls in {counted}")
+    require(0 < counted.drain_stalls < counted.cycles, f"drain_stalls is wrong in {counted}")
