@@ -50,7 +50,7 @@ area: env
 	set -e; for preset in tiny fpga small m1; do $(BIN)/anesim synth --preset $$preset --no-route; done
 
 netlist: env
-	NETLIST_MEMORIES=gates $(BIN)/pytest tests/fpga/test_netlist.py
+	$(BIN)/pytest tests/fpga/netlist_check.py
 
 # Real networks on the m1 RTL. These download weights, and take minutes each.
 .PHONY: resnet minilm gpt2 operators

@@ -11,6 +11,7 @@ from ane_cosim.fpga.toolchain import find_tool, toolchain
 from ane_golden import MismatchError, ToolError
 from ane_hdl.board.ulx3s import plan
 from ane_hdl.config import PRESETS
+from ane_hdl.engine import Engine
 from ane_hdl.l2 import L2
 from ane_hdl.synth import flow, resources
 from ane_hdl.verilog import emit
@@ -40,6 +41,13 @@ def test_l2_is_block_ram_on_both_families():
         counts = flow.map_to_ecp5(tools, modules, flatten=False), flow.map_to_xilinx(tools, modules)
     for count in counts:
         assert count.bram * 2048 >= config.l2_bytes and count.ff < 1000
+
+
+def test_the_engine_has_no_latch():
+    script = "read_verilog rtl.v; proc -noopt; select -assert-none t:$*latch*"
+    with toolchain(["yosys"], None, None) as tools:
+        (tools.folder / "rtl.v").write_text("\n".join(emit(Engine(PRESETS["tiny"])).values()))
+        tools.run("yosys", "-q", "-p", script)
 
 
 def test_an_engine_that_cannot_fit_is_refused_with_the_excess(anesim):
