@@ -1,5 +1,6 @@
 """A seeded slice of each stress run, and evidence that each can fail."""
 
+import re
 import shlex
 
 import numpy as np
@@ -71,7 +72,7 @@ def test_a_slice_passes(kind, seen, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "bug", "complaint"),
     [
-        (Stress.CORRUPT, "stray write", "no task writes"),
+        (Stress.CORRUPT, "stray write", "no task writes|outside the destination"),
         (Stress.CORRUPT, "wrong fault", "the golden model says"),
         (Stress.UPSET, "lost error", "the engine reported NONE"),
     ],
@@ -79,7 +80,7 @@ def test_a_slice_passes(kind, seen, tmp_path):
 def test_a_planted_bug_is_noticed(kind, bug, complaint, tmp_path, monkeypatch):
     monkeypatch.setattr("ane_cosim.signoff.stress.MAX_FAILURES", 1)
     [failure] = stress(kind, 200, tmp_path, bug).failures
-    assert complaint in failure and f"Reproduce: anesim signoff {kind}" in failure
+    assert re.search(complaint, failure) and f"Reproduce: anesim signoff {kind}" in failure
 
 
 def test_a_failing_program_is_shrunk_and_replays(tmp_path, monkeypatch, anesim):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ane_golden import Memory, Task, Tensor
 from ane_golden.checks import ADDRESS_SPACE, address_of
+from ane_golden.coefficients import channel_map
 from ane_golden.regmap.modes import OpMode
 
 Addresses = NDArray[np.int64]
@@ -41,10 +42,10 @@ def is_well_defined(task: Task, bars: Sequence[int]) -> bool:
         if not in_place and np.isin(read, result).any():
             return False
     if task.reads_coefficients:
-        for base, size in zip(*map(task.per_core, ("coeff_base", "coeff_size")), strict=True):
-            if (
-                ((result - bars[task.kernel_bar] - base) % ADDRESS_SPACE < size) & (result >= 0)
-            ).any():
+        blocks = zip(*map(task.per_core, ("coeff_base", "coeff_size")), strict=True)
+        for base, size in list(blocks)[: len(channel_map(task))]:
+            offsets = (result[result >= 0] - bars[task.kernel_bar] - base) % ADDRESS_SPACE
+            if (offsets < size).any():
                 return False
     return True
 
