@@ -192,5 +192,6 @@ of an attention operand to scratch, and "products" are the tasks that load it ba
 
 Leaving out the rewrite changes the cycles by {change(PREFILL, rewrite=False)} for a prefill of \
 {PREFILL.tokens}, and by {change(DECODE, rewrite=False)} for one
-decoded token, whose transposes have a single column to move.
+decoded token. With a single column there is little to transpose, and the difference comes from
+the layouts that the compiler picks for the cache.
 """
