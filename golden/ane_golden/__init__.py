@@ -20,7 +20,7 @@ from ane_golden.layers import convolution
 from ane_golden.machine import Machine, TaskRun
 from ane_golden.memory import Memory, Submission
 from ane_golden.program import Port, Program
-from ane_golden.regmap.modes import Fault, Format
+from ane_golden.regmap.modes import Fault, FinalFunction, Format, PlanarOp, Reduction
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor
 
@@ -28,6 +28,7 @@ __all__ = [
     "AneError",
     "Builder",
     "Fault",
+    "FinalFunction",
     "Format",
     "Image",
     "InputError",
@@ -36,9 +37,11 @@ __all__ = [
     "Machine",
     "Memory",
     "MismatchError",
+    "PlanarOp",
     "Port",
     "Program",
     "ProgramError",
+    "Reduction",
     "StoredKernel",
     "Submission",
     "Table",

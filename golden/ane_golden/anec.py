@@ -121,11 +121,14 @@ def _port_from_json(entry: dict[str, Any]) -> Port:
 
 
 def port_to_json(port: Port) -> dict[str, Any]:
-    tensor = port.tensor
+    layout = tensor_to_json(port.tensor)
+    shape = [int(n) for n in port.shape]
+    return {"name": port.name, "type": layout["type"], "shape": shape} | layout
+
+
+def tensor_to_json(tensor: Tensor) -> dict[str, Any]:
     return {
-        "name": port.name,
         "type": tensor.format.name.lower(),
-        "shape": [int(n) for n in port.shape],
         "nchw": [int(n) for n in tensor.shape],
         "bar": tensor.bar,
         "offset": int(tensor.offset),
@@ -147,7 +150,10 @@ def write_anec(program: Program, header_bytes: int = HEADER_SIZES[0]) -> bytes:
         "l2_bytes": program.l2_bytes,
         "metadata": dict(program.metadata),
     }
-    text = json.dumps(extension, separators=(",", ":")).encode()
+    try:
+        text = json.dumps(extension, separators=(",", ":")).encode()
+    except (TypeError, ValueError) as error:
+        raise ProgramError(f"the program's metadata is not JSON: {error}") from error
     check_limit("bytes of names and metadata", len(text), MAX_EXTENSION_BYTES - 1)
     packed = zlib.compress(text, 9)
 
@@ -169,6 +175,6 @@ def write_anec(program: Program, header_bytes: int = HEADER_SIZES[0]) -> bytes:
     tiles = (align(buffers.get(bar, 0), _TILE_BYTES) // _TILE_BYTES for bar in range(BAR_COUNT))
     _TILES.pack_into(header, _COUNTS.size, *tiles)
     for port in (*program.outputs, *program.inputs):
-        at = _NCHW_START + (port.tensor.bar or 0) * _NCHW.size
+        at = _NCHW_START + port.bar * _NCHW.size
         _NCHW.pack_into(header, at, *port.tensor.stored_shape, *port.tensor.strides[1:])
     return bytes(header) + body

@@ -1,6 +1,6 @@
 """The builder's lower half: it hands out memory, and links finished tasks into a program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
@@ -16,7 +16,6 @@ from ane_golden.task import Task
 from ane_golden.tensor import DTYPES, Shape, Strides, Tensor, align
 
 _DESCRIPTOR_ALIGNMENT = 256
-_BAR_FIELDS = ("source1_bar", "source2_bar", "result_bar", "kernel_bar")
 
 
 class Storage(TypedDict, total=False):
@@ -26,6 +25,13 @@ class Storage(TypedDict, total=False):
     transposed: bool
     zero_point: int
     strides: Strides
+
+
+def check_options(given: Iterable[str], known: Collection[str]) -> None:
+    """Python lets any keyword through `**options`, and a misspelt one would change nothing."""
+    for name in given:
+        if name not in known:
+            raise InputError(f"unknown option {name!r}; the options are: {', '.join(known)}")
 
 
 def stored_as(values: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
@@ -64,6 +70,10 @@ def link(tasks: Sequence[Task]) -> tuple[bytes, int]:
             next_offset=0 if last else align(len(chain) + sizes[index], _DESCRIPTOR_ALIGNMENT),
         ).encode()
     return bytes(chain), sizes[0]
+
+
+def moved_ports(ports: Iterable[Port], bars: Mapping[int, int]) -> tuple[Port, ...]:
+    return tuple(replace(port, tensor=replace(port.tensor, bar=bars[port.bar])) for port in ports)
 
 
 class Assembler:
@@ -144,15 +154,9 @@ class Assembler:
         if not self.tasks:
             raise InputError("a program needs at least one task")
         ports = [*self._outputs, *self._inputs]
-        bars = {port.tensor.bar: bar for bar, port in enumerate(ports, FIRST_PORT_BAR)}
-        tasks = [
-            task.replace(**{n: bars.get(getattr(task, n), getattr(task, n)) for n in _BAR_FIELDS})
-            for task in self.tasks
-        ]
-        inputs, outputs = (
-            tuple(replace(p, tensor=replace(p.tensor, bar=bars[p.tensor.bar])) for p in group)
-            for group in (self._inputs, self._outputs)
-        )
+        bars = {port.bar: bar for bar, port in enumerate(ports, FIRST_PORT_BAR)}
+        tasks = [task.with_bars(bars) for task in self.tasks]
+        inputs, outputs = moved_ports(self._inputs, bars), moved_ports(self._outputs, bars)
         buffers = {
             bars.get(bar, bar): align(end, DMA_ALIGNMENT)
             for bar, end in self._ends.items()
@@ -201,6 +205,7 @@ class Assembler:
 
 
 def _new_tensor(bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
+    check_options(storage, Storage.__annotations__)
     tensor = Tensor.packed(
         bar,
         0,

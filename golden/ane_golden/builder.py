@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ane_golden import tables
 from ane_golden.activation import Table
 from ane_golden.addressing import source_fields, task_between, with_blocks
-from ane_golden.assembler import Assembler, as_nchw, stored_as
+from ane_golden.assembler import Assembler, as_nchw, check_options, stored_as
 from ane_golden.checks import check_modes, check_size
 from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
 from ane_golden.errors import InputError
@@ -57,8 +57,8 @@ class StoredKernel:
 class CoreOptions(TypedDict, total=False):
     """What every task on the cores takes. Pairs are (rows, columns); padding is (top, left)."""
 
-    stride: Pair
-    padding: Pair
+    stride: int | Pair
+    padding: int | Pair
     acc_bias: float
     scale: float
     shift: int
@@ -144,7 +144,7 @@ class Builder(Assembler):
         self,
         source: Tensor,
         result: Tensor,
-        window: Pair = (1, 1),
+        window: int | Pair = 1,
         *,
         inputs: int | None = 1,
         bias: ArrayLike | None = None,
@@ -159,7 +159,7 @@ class Builder(Assembler):
         self,
         source: Tensor,
         result: Tensor,
-        window: Pair = (1, 1),
+        window: int | Pair = 1,
         *,
         inputs: int | None = 1,
         **options: Unpack[CoreOptions],
@@ -217,9 +217,15 @@ class Builder(Assembler):
         )
 
     def _window_task(
-        self, source: Tensor, result: Tensor, window: Pair, inputs: int | None, options: CoreOptions
+        self,
+        source: Tensor,
+        result: Tensor,
+        window: int | Pair,
+        inputs: int | None,
+        options: CoreOptions,
     ) -> tuple[Task, list[Table]]:
-        kernel = (inputs or as_nchw(options.get("in_shape", source.shape))[1], *window)
+        channels = as_nchw(options.get("in_shape", source.shape))[1]
+        kernel = (inputs or channels, *as_pair(window, "window"))
         task, own_tables = self._core_task(source, result, kernel, inputs is not None, options)
         return task.replace(kernel_mode=1), own_tables
 
@@ -231,6 +237,7 @@ class Builder(Assembler):
         unicast: bool,
         options: CoreOptions,
     ) -> tuple[Task, list[Table]]:
+        check_options(options, CoreOptions.__annotations__)
         in_shape = (result.shape[0], *as_nchw(options.get("in_shape", source.shape))[1:])
         if not unicast and kernel[0] != in_shape[1]:
             raise InputError(
@@ -242,7 +249,8 @@ class Builder(Assembler):
         nonlinear, own_tables = _activation(
             options.get("activation"), min(1 << active_ne, channels)
         )
-        stride, padding = options.get("stride", (1, 1)), options.get("padding", (0, 0))
+        stride = as_pair(options.get("stride", 1), "stride")
+        padding = as_pair(options.get("padding", 0), "padding")
         task = task_between(source, in_shape, options.get("keep"), result, result.shape).replace(
             cores_transposed=result.transposed,
             source1_relu=options.get("source_relu", False),
@@ -290,6 +298,14 @@ class Builder(Assembler):
         return self.add(with_blocks(task, CONSTANT_BAR, bases, [len(block) for block in blocks]))
 
 
+def as_pair(value: int | Pair, what: str) -> Pair:
+    array = np.asarray(value)
+    if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
+        raise InputError(f"{what} is one integer, or two for rows and columns, not {value!r}")
+    rows, columns = np.resize(array, 2).tolist()
+    return rows, columns
+
+
 def _log2_up(count: int) -> int:
     return (count - 1).bit_length()
 
@@ -320,6 +336,8 @@ def _activation(activation: Activation, cores: int) -> tuple[Nonlinear, list[Tab
             known = ", ".join(["relu", *tables.NAMED])
             raise InputError(f"unknown activation {activation!r}; give a table or one of: {known}")
         activation = tables.NAMED[activation]()
+    if callable(activation) and not isinstance(activation, Table):
+        raise InputError("an activation cannot be a function; make a table with tables.tabulate")
     own_tables = [activation] * cores if isinstance(activation, Table) else list(activation)
     if len(own_tables) < cores:
         raise InputError(f"{len(own_tables)} tables for {cores} logical cores")
@@ -334,6 +352,7 @@ def _planar_task(
     shape: Shape,
     options: PlanarOptions,
 ) -> Task:
+    check_options(options, PlanarOptions.__annotations__)
     task = task_between(a, shape, options.get("keep"), result, shape).replace(
         task_type=kind,
         planar_transposed=result.transposed,

@@ -49,6 +49,7 @@ class CoreTask:
         self._tap_rows, self._tap_columns = kernel_taps(task)
         self._steps = self._inputs * len(self._tap_rows)
         self._pixels = task.out_height * task.out_width
+        self._shift = task.post_right_shift + (0 if task.integer_mode else mac.FRACTION_BITS)
 
         # Each plane is flattened, with one more element that every padded position reads.
         used = source[:, : channels * self._inputs] if task.unicast else source
@@ -64,11 +65,10 @@ class CoreTask:
         saturated = 0
         if task.accumulates:
             first, scales = self._first_terms(), self._scales()
-            shift = task.post_right_shift + (0 if task.integer_mode else mac.FRACTION_BITS)
             for b, c, p, weights, patches in self._tiles():
                 sums = mac.accumulate(first[b, c], weights, patches, integer=task.integer_mode)
                 saturated += int(np.isinf(sums).sum())
-                results[b, c, p] = mac.readout(sums, scales[b, c, None], shift)
+                results[b, c, p] = mac.readout(sums, scales[b, c, None], self._shift)
         else:
             for b, p in self._windows():
                 largest = self._patches(b, p).max(axis=1, keepdims=True)
@@ -109,6 +109,11 @@ class CoreTask:
         )
         absent = {"bias": not task.bias_mode, "acc_bias": not task.acc_bias, "product": False}
         return [Term(*values) for values in columns if not absent[values[0]]]
+
+    def readout(self, total: float, group: int, channel: int) -> int:
+        """The FP16 bits that one channel's sum becomes, ahead of the activation."""
+        scale = self._scales().flat[group * self.task.out_channels + channel]
+        return int(mac.readout(total, scale, self._shift))
 
     def _windows(self) -> Iterator[tuple[slice, slice]]:
         most = min(_TILE_PIXELS, max(1, _TILE_ELEMENTS // self._steps))

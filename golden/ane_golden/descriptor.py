@@ -1,8 +1,10 @@
 """Task descriptors: bytes to register values, and back."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from ane_golden.errors import InputError, TaskFault
 from ane_golden.regmap.modes import Fault
@@ -48,15 +50,22 @@ def with_fields(words: Sequence[int], values: FieldValues) -> tuple[int, ...]:
         if name not in FIELDS:
             raise InputError(f"a descriptor has no field named {name!r}")
         register, field, slot = FIELDS[name]
-        items = list(value) if isinstance(value, Sequence) else [value]
+        items = list(value) if register.count > 1 and isinstance(value, Iterable) else [value]
         if len(items) != register.count:
             raise InputError(f"{name} takes {register.count} value(s), not {len(items)}")
         for index, item in enumerate(items, slot):
             try:
-                changed[index] = changed[index] & ~field.mask | field.place(int(item))
+                changed[index] = changed[index] & ~field.mask | field.place(_whole(name, item))
             except ValueError as error:
                 raise InputError(str(error)) from None
     return tuple(changed)
+
+
+def _whole(name: str, value: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if int(value) == value:
+            return int(value)
+    raise InputError(f"{name} takes a whole number, not {value!r}")
 
 
 @lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ane_golden.anec import port_to_json
+from ane_golden.anec import port_to_json, tensor_to_json
 from ane_golden.checks import check_modes
 from ane_golden.errors import TaskFault
 from ane_golden.program import Program
@@ -62,7 +62,7 @@ def disassemble_json(program: Program) -> dict[str, Any]:
                 "offset": offset,
                 "bytes": size,
                 "summary": describe_task(task),
-                "tensors": {name: _located(t) for name, t in _tensors(task).items()},
+                "tensors": {name: tensor_to_json(t) for name, t in _tensors(task).items()},
                 "fields": task.fields(),
             }
             for index, (offset, size, task) in enumerate(program.chain())
@@ -80,7 +80,7 @@ def disassemble(program: Program, *, fields: bool = False) -> str:
         for port in ports:
             name = port.name if port.name.isprintable() else repr(port.name)
             type_name = port.tensor.format.name.lower()
-            lines.append(f"{kind} {name}: {type_name} {_by(*port.shape)}, BAR {port.tensor.bar}")
+            lines.append(f"{kind} {name}: {type_name} {_by(*port.shape)}, BAR {port.bar}")
     for index, (_, _, task) in enumerate(program.chain()):
         lines.append(f"task {index}: {describe_task(task)}")
         if fields:

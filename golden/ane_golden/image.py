@@ -46,8 +46,7 @@ class Image:
         return f"the gap at {address:#x}"
 
     def _view(self, port: Port, memory: Memory) -> Array:
-        assert port.tensor.bar is not None
-        return port.tensor.view(memory.data, self.submission.bars[port.tensor.bar] - memory.base)
+        return port.tensor.view(memory.data, self.submission.bars[port.bar] - memory.base)
 
 
 def place(
@@ -87,7 +86,7 @@ def place(
     for low, high in zip(gap_starts, [*starts.values(), end], strict=True):
         memory.window(low, high - low)[:] = GUARD_BYTE
     for port in program.outputs:
-        memory.window(starts[port.tensor.bar or 0], port.tensor.end)[:] = GUARD_BYTE
+        memory.window(starts[port.bar], port.tensor.end)[:] = GUARD_BYTE
     for bar, content in contents.items():
         memory.write(starts[bar], content)
     nowhere = (base + ADDRESS_SPACE * 3 // 4) % ADDRESS_SPACE
@@ -98,7 +97,7 @@ def place(
     names = {_FIRST_DESCRIPTOR: "first descriptor", DESCRIPTOR_BAR: "descriptors"}
     names[CONSTANT_BAR] = "constants"
     for kind, ports in (("input", program.inputs), ("output", program.outputs)):
-        names |= {port.tensor.bar or 0: f"{kind} {port.name}" for port in ports}
+        names |= {port.bar: f"{kind} {port.name}" for port in ports}
     regions = {
         names.get(bar, f"BAR {bar}"): range(start, start + sizes[bar])
         for bar, start in starts.items()

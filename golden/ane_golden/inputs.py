@@ -24,6 +24,8 @@ class InputWarning(UserWarning):
 def load_array(path: str | os.PathLike[str]) -> Array:
     """Read a .npy file, never loading a pickle or trusting the header for a size."""
     try:
+        if Path(path).exists() and not Path(path).is_file():
+            raise InputError(f"{path} is not a regular file; name a .npy file")
         with Path(path).open("rb") as file:
             magic = file.read(len(np.lib.format.MAGIC_PREFIX))
         if magic != np.lib.format.MAGIC_PREFIX:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ane_golden.assembler import as_nchw
-from ane_golden.builder import Activation, Builder, Pair
+from ane_golden.builder import Activation, Builder, Pair, as_pair
 from ane_golden.errors import InputError
 from ane_golden.program import Program
 from ane_golden.regmap.modes import Format
@@ -41,8 +41,7 @@ def convolution(
         raise InputError(
             f"weights {kernel.shape} do not suit {channels} inputs in {groups} group(s)"
         )
-    stride = (stride, stride) if isinstance(stride, int) else stride
-    padding = (padding, padding) if isinstance(padding, int) else padding
+    stride, padding = as_pair(stride, "stride"), as_pair(padding, "padding")
     if min(stride) < 1:
         raise InputError(f"a stride must be at least 1, not {stride}")
     rows, columns = (

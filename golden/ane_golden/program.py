@@ -34,6 +34,12 @@ class Port:
     tensor: Tensor
     shape: tuple[int, ...]
 
+    @property
+    def bar(self) -> int:
+        if self.tensor.bar is None:
+            raise ProgramError(f"port {self.name!r} lies in L2, which the host cannot reach")
+        return self.tensor.bar
+
 
 @dataclass(frozen=True)
 class Program:
@@ -79,7 +85,7 @@ class Program:
         if min(*tensor.shape, *port.shape) < 1 or prod(port.shape) != tensor.size:
             raise ProgramError(f"port {port.name!r} has the impossible shape {port.shape}")
         check_limit(f"elements in port {port.name!r}", tensor.size, MAX_ELEMENTS)
-        size = 0 if tensor.bar is None else self.buffers.get(tensor.bar, 0)
+        size = self.buffers.get(port.bar, 0)
         needed = max(tensor.end, tensor.size * tensor.dtype.itemsize)
         in_range = all(0 <= value < 1 << 32 for value in (tensor.offset, *tensor.strides))
         if needed > size or not in_range:

@@ -1,6 +1,6 @@
 """One task: its register fields by name, and what follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Self
@@ -27,6 +27,7 @@ _SCALARS = {
     for name, (register, field, slot) in FIELDS.items()
     if register.count == 1
 }
+_BAR_FIELDS = ("source1_bar", "source2_bar", "result_bar", "kernel_bar")
 _TWO_SOURCES = (TaskType.BINARY, TaskType.OFFSET_GAIN, TaskType.REDUCE_BINARY)
 _REDUCING = (TaskType.REDUCE_UNARY, TaskType.REDUCE_BINARY)
 
@@ -55,6 +56,11 @@ class Task:
     def replace(self, **fields: int | Sequence[int]) -> Self:
         return type(self)(with_fields(self.words, fields))
 
+    def with_bars(self, bars: Mapping[int, int]) -> Self:
+        """The same task, with each BAR number that `bars` has replaced by its entry."""
+        numbers = {name: getattr(self, name) for name in _BAR_FIELDS}
+        return self.replace(**{name: bars.get(bar, bar) for name, bar in numbers.items()})
+
     def __getattr__(self, name: str) -> int:
         if name not in _SCALARS:
             raise AttributeError(f"a task has no single field named {name!r}")
@@ -69,9 +75,11 @@ class Task:
     def fields(self) -> dict[str, int | list[int]]:
         return {n: getattr(self, n) if n in _SCALARS else self.per_core(n) for n in FIELDS}
 
+    def nonzero_fields(self) -> dict[str, int | list[int]]:
+        return {n: v for n, v in self.fields().items() if (any(v) if isinstance(v, list) else v)}
+
     def __repr__(self) -> str:
-        values = self.fields().items()
-        shown = (f"{n}={v}" for n, v in values if (any(v) if isinstance(v, list) else v))
+        shown = (f"{name}={value}" for name, value in self.nonzero_fields().items())
         return f"Task({', '.join(shown)})"
 
     @property

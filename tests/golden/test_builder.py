@@ -91,7 +91,10 @@ def test_a_chain_through_l2_scratch_and_constants():
     np.testing.assert_array_equal(outputs["t"], expected[:, :, ::2].swapaxes(1, 3))
     assert program.l2_bytes == first.end
     assert "planar_op=1" in disassemble(program, fields=True)
-    assert json.loads(json.dumps(disassemble_json(program)))["tasks"][1]["fields"]["task_type"] == 4
+    listed = json.loads(json.dumps(disassemble_json(program)))["tasks"][1]
+    assert listed["fields"]["task_type"] == 4
+    in_l2 = listed["tensors"]["l2_source1"]
+    assert (in_l2["bar"], in_l2["nchw"], in_l2["transposed"]) == (None, [2, 5, 3, 4], True)
 
 
 def test_a_product_of_two_inputs_through_a_kernel_in_scratch():
@@ -124,6 +127,11 @@ def test_zero_points_and_channel_scales():
         ({"weights": np.ones((1, 3, 1, 1))}, "do not suit 2 inputs"),
         ({"weights": np.ones((1, 2, 9, 1))}, "larger than the padded input"),
         ({"stride": 4}, "stride_y = 4"),
+        ({"stride": 1.5}, "stride is one integer"),
+        ({"padding": (1, 2, 0, 0)}, "padding is one integer, or two"),
+        ({"padding": "same"}, "padding is one integer"),
+        ({"shift": 1.5}, "post_right_shift takes a whole number"),
+        ({"activation": np.tanh}, "tables.tabulate"),
         ({"bias": [1, 2, 3]}, "3 biases"),
         ({"activation": "swish"}, "unknown activation"),
     ],
@@ -131,6 +139,24 @@ def test_zero_points_and_channel_scales():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         convolution((2, 4, 4), **{"weights": np.ones((1, 2, 1, 1))} | arguments)
+
+
+def test_an_option_that_a_task_lacks_is_refused():
+    builder = Builder()
+    x, y = builder.input("x", (2, 2)), builder.output("y", (2, 2))
+    with pytest.raises(InputError, match=r"unknown option 'activation'.* relu"):
+        builder.elementwise(x, x, y, activation="relu")
+    with pytest.raises(InputError, match=r"unknown option 'relu'.* activation"):
+        builder.copy(x, y, relu=True)
+    with pytest.raises(InputError, match=r"unknown option 'dtype'.* format"):
+        builder.l2((2, 2), dtype=Format.INT8)
+
+
+def test_one_integer_serves_for_rows_and_columns():
+    builder = Builder()
+    x, y = builder.input("x", (7, 7)), builder.output("y", (4, 4))
+    short = builder.maximum(x, y, 3, stride=np.int64(2), padding=1)
+    assert short == builder.maximum(x, y, (3, 3), stride=(2, 2), padding=(1, 1))
 
 
 def test_the_register_reference_is_current():

@@ -1,6 +1,7 @@
 """Program files, input files and descriptors, whole and damaged."""
 
 import json
+import os
 import pickle
 import struct
 import zlib
@@ -271,6 +272,18 @@ def test_pickles_and_damaged_arrays_are_refused(tmp_path):
     for path in [*tmp_path.iterdir(), tmp_path / "missing.npy"]:
         with pytest.raises(InputError, match=path.name):
             load_array(path)
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for load in (load_array, load_program):
+        with pytest.raises(InputError, match="not a regular file"):
+            load(tmp_path / "pipe")
+
+
+def test_metadata_that_is_not_json_is_refused():
+    with pytest.raises(ProgramError, match="metadata is not JSON"):
+        write_anec(replace(IDENTITY, metadata={"scale": np.float32(1)}))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

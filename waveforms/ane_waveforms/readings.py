@@ -129,11 +129,8 @@ def finish_readings(output: Output, run: TaskRun, *, with_readout: bool) -> Iter
 
     if "readout.value" in stages:
         bits = stages["readout.value"][1]
-        if task.accumulates and with_readout:
-            scales = run.coefficients.scales
-            scale = task.post_scale if scales is None else scales.view("<u2")[group, channel]
-            shift = task.post_right_shift + (0 if task.integer_mode else mac.FRACTION_BITS)
-            golden = int(mac.readout(run.terms(*output.element)[-1].total, scale, shift))
+        if run.cores and task.accumulates and with_readout:
+            golden = run.cores.readout(run.terms(*output.element)[-1].total, group, channel)
             yield reading("readout.value", _half(bits), _half(golden))
             bits = golden
         if task.has_table and "table.segment" in stages:

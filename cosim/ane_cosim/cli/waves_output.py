@@ -127,11 +127,10 @@ def _print_summary(trace: Trace, run: Summary, fields: bool) -> None:
     if run.saturation_count > _SHOWN:
         print(f"... and {run.saturation_count - _SHOWN:,} more")
     for task in run.tasks if fields else []:
-        values = task.descriptor.fields().items() if task.descriptor else ()
-        in_use = (f"{n}={v}" for n, v in values if (any(v) if isinstance(v, list) else v))
+        in_use = task.descriptor.nonzero_fields() if task.descriptor else {}
         print(f"Stalled cycles: {', '.join(f'{n} {v:,}' for n, v in task.stalls.items())}")
         print(f"DMA bytes: {', '.join(f'{n} {v:,}' for n, v in task.dma_bytes.items())}")
-        words = " ".join(field.replace(" ", "") for field in in_use)
+        words = " ".join(f"{name}={value}".replace(" ", "") for name, value in in_use.items())
         print(textwrap.fill(f"Fields that are not 0: {words}", 100, subsequent_indent="  "))
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ane_golden.assembler import moved_ports
 from ane_golden.descriptor import FIELDS, RESET_WORDS, encode_changes, encode_packet
 from ane_golden.generator.data import Random
-from ane_golden.program import CONSTANT_BAR, Port, Program
+from ane_golden.program import CONSTANT_BAR, Program
 from ane_golden.regmap.modes import BAR_COUNT, LOGICAL_CORES, PALETTE_BYTES, Format, TaskType
 from ane_golden.regmap.task import HEADER_WORDS, REGISTERS
 from ane_golden.task import Task
@@ -33,14 +34,8 @@ def disguise(program: Program, random: Random) -> Program:
     bars = dict(zip(program.buffers, free, strict=False))
     tasks = []
     for task in program.tasks():
-        names = [f"{role}_bar" for role in (*_ROLES, "kernel")]
-        task = task.replace(**{n: bars.get(getattr(task, n), getattr(task, n)) for n in names})
+        task = task.with_bars(bars)
         tasks.append(_with_junk(task, random) if random.random() < 0.7 else task)
-
-    def moved(ports: tuple[Port, ...]) -> tuple[Port, ...]:
-        return tuple(
-            replace(p, tensor=replace(p.tensor, bar=bars[p.tensor.bar or 0])) for p in ports
-        )
 
     descriptors, first_bytes = _scatter(tasks, random)
     return replace(
@@ -48,8 +43,8 @@ def disguise(program: Program, random: Random) -> Program:
         descriptors=descriptors,
         first_bytes=first_bytes,
         buffers={bars[bar]: size for bar, size in program.buffers.items()},
-        inputs=moved(program.inputs),
-        outputs=moved(program.outputs),
+        inputs=moved_ports(program.inputs, bars),
+        outputs=moved_ports(program.outputs, bars),
     )
 
 
