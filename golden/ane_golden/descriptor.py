@@ -1,7 +1,7 @@
 """Task descriptors: bytes to register values, and back."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -50,7 +50,7 @@ def with_fields(words: Sequence[int], values: FieldValues) -> tuple[int, ...]:
         if name not in FIELDS:
             raise InputError(f"a descriptor has no field named {name!r}")
         register, field, slot = FIELDS[name]
-        items = list(value) if register.count > 1 and isinstance(value, Iterable) else [value]
+        items = list(value) if isinstance(value, Sequence) else [value]
         if len(items) != register.count:
             raise InputError(f"{name} takes {register.count} value(s), not {len(items)}")
         for index, item in enumerate(items, slot):
