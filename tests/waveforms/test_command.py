@@ -1,11 +1,13 @@
 """`anesim waves`, and its pictures."""
 
+import gzip
 import json
 import re
 import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -90,6 +92,7 @@ def test_diff(waves, traced, tmp_path):
         ("w.vcd --html a.html --task 7", "no task"),
         ("w.vcd --svg w.vcd", "named twice"),
         ("w.vcd --table task --task 1 --svg a.svg --stimulus s.npz", "no activation table"),
+        ("w.vcd --table tanh --task 0 --svg a.svg", "takes no --task"),
         ("--table cosine --svg a.svg", "tanh"),
     ],
 )
@@ -98,6 +101,20 @@ def test_bad_input(waves, traced, tmp_path, arguments, cause):
     shutil.copy(f"{traced()[0]}.stimulus.npz", tmp_path / "s.npz")
     message = waves(*arguments.split(), status=2)
     assert cause in message and len(message.splitlines()) <= 2
+
+
+def test_a_damaged_stimulus_is_refused(waves, traced, tmp_path):
+    data = bytearray(Path(f"{traced()[0]}.stimulus.npz").read_bytes())
+    data[data.index(b"PK\1\2") + 10] = 99  # the first member's compression method
+    (tmp_path / "s.npz").write_bytes(data)
+    assert "is damaged" in waves(traced()[0], "--check", "--stimulus", "s.npz", status=2)
+
+
+def test_a_cut_gzip_file_gets_a_save_file(waves, traced, tmp_path):
+    packed = gzip.compress(traced()[0].read_bytes())
+    (tmp_path / "w.vcd.gz").write_bytes(packed[:-100])
+    waves("w.vcd.gz", "--gtkw")
+    assert "ane.task.phase" in (tmp_path / "w.vcd.gtkw").read_text()
 
 
 def test_names_stay_text(waves, traced, tmp_path):

@@ -76,6 +76,58 @@ def test_without_a_clock_each_time_is_a_row(tmp_path):
     assert Trace(tmp_path / "a.vcd", clock="strobe").unit == "cycle"
 
 
+def test_choosing_the_clock(tmp_path):
+    (tmp_path / "a.vcd").write_text(OTHER)
+    timed = Trace(tmp_path / "a.vcd", clock="none")
+    assert [time for time, _, _ in timed.cycles(["nibble"])] == [0, 5, 10, 15, 20]
+    with pytest.raises(InputError, match="cannot be lined up"):
+        diff(timed, Trace(tmp_path / "a.vcd"))
+    with pytest.raises(InputError, match="4 bits"):
+        Trace(tmp_path / "a.vcd", clock="nibble")
+    with pytest.warns(InputWarning, match="no rising edge"):
+        list(Trace(tmp_path / "a.vcd", clock="mem[2]").cycles([]))
+    (tmp_path / "a.vcd").write_text(OTHER.replace("0!", "bL !").replace("1!", "bH !"))
+    assert rows(tmp_path / "a.vcd") == ROWS
+
+
+def test_slices_of_one_bus_stay_apart(tmp_path):
+    (tmp_path / "a.vcd").write_text(
+        "$var wire 8 ! bus [7:0] $end $var wire 8 # bus [15:8] $end $enddefinitions $end\n"
+        "#0\nb1 !\nb11 #\n"
+    )
+    assert rows(tmp_path / "a.vcd", ["bus[7:0]", "bus[15:8]:uint"]) == [(0, ["0x1", "3"])]
+
+
+def test_a_value_wider_than_its_signal_is_cut_with_a_warning(tmp_path):
+    (tmp_path / "a.vcd").write_text(OTHER.replace("B101 $", "b110101 $"))
+    with pytest.warns(InputWarning, match="wider"):
+        *_, (_, state, _) = Trace(tmp_path / "a.vcd").cycles(["nibble"])
+    assert state["nibble"] == 5
+
+
+@pytest.mark.parametrize("resume", [100, 600])
+def test_reading_stops_where_cycles_are_lost_or_repeated(traced, tmp_path, resume):
+    text = traced()[0].read_text()
+    damaged = text[: text.index("\n#4000\n")] + text[text.index(f"\n#{10 * resume}\n") :]
+    (tmp_path / "a.vcd").write_text(damaged)
+    with pytest.warns(InputWarning, match="lost or repeated cycles after 399"):
+        assert summarise(Trace(tmp_path / "a.vcd")).last_cycle == 399
+
+
+def test_damage_is_reported_even_if_reading_stops_early(traced, tmp_path):
+    (tmp_path / "a.vcd").write_text(traced()[0].read_text().replace("\n#100\n", "\n?\n#100\n"))
+    with pytest.warns(InputWarning, match="damaged lines"):
+        list(Trace(tmp_path / "a.vcd").cycles(["irq"], Window(0, 20)))
+
+
+def test_a_header_that_cannot_be_used(traced, tmp_path):
+    damaged = traced()[0].read_text().replace("bus=", "bus=0", 1)
+    for text, cause in ((damaged, "damaged"), ("$enddefinitions $end\n#0\n", "no signals")):
+        (tmp_path / "a.vcd").write_text(text)
+        with pytest.raises(InputError, match=cause):
+            Trace(tmp_path / "a.vcd")
+
+
 @pytest.mark.parametrize("last", ["", "#25", "0'", "b0 $"])
 @pytest.mark.filterwarnings("error")
 def test_a_whole_last_line_needs_no_line_end(tmp_path, last):
@@ -137,6 +189,7 @@ def test_reading_leaves_broken_pipes_as_exceptions(tmp_path):
         (0x7FFFFFFF, 32, Radix.Q16, "32767.999985"),
         (1 << 16 | 15 << 11 | 0x600, 17, Radix.OPERAND, "-1.5"),
         (17 << 11 | 255, 17, Radix.OPERAND, "255"),
+        (5, 20000, Radix.INT, "0x5"),
         (6, 4, Radix.PHASE, "RUN"),
         (15, 4, Radix.PHASE, "15"),
         (Verbatim("x0011110000000000"), 32, Radix.FP16, "1 x"),

@@ -40,6 +40,10 @@ def diff(a: Trace, b: Trace, patterns: Sequence[str] = ()) -> Comparison:
 
     For the same reason the host's own signals count only if `patterns` names them.
     """
+    if a.unit != b.unit:
+        raise InputError(
+            f"{a.path} counts by {a.unit} and {b.path} by {b.unit}: they cannot be lined up"
+        )
     engines = bool(a.origin and b.origin)
     chosen = [name for pattern in patterns for name in a.search(pattern)]
     default = (n for n in a.widths if not (engines and n.startswith(("host.", "irq"))))
@@ -50,7 +54,7 @@ def diff(a: Trace, b: Trace, patterns: Sequence[str] = ()) -> Comparison:
     left, right = a.cycles(wanted), b.cycles(wanted)
     if engines:
         left, right = _from_first_task(left), _from_first_task(right)
-    pairs = _in_step(left, right) if a.clock and b.clock else _by_time(left, right)
+    pairs = _in_step(left, right) if a.clock else _by_time(left, right)
 
     order = {name: at for at, name in enumerate(names)}
     found: dict[str, Divergence] = {}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -83,9 +84,10 @@ def _translations(trace: Trace) -> Iterator[str]:
     """One filter serves every radix, because it is keyed in binary and their widths all differ."""
     seen: set[bytes] = set()
     tail = b""
-    for block in read_blocks(trace.path):
-        seen.update(_NUMBER.findall(tail + block))
-        tail = block[-2 * OPERAND_BITS :]
+    with suppress(EOFError):
+        for block in read_blocks(trace.path):
+            seen.update(_NUMBER.findall(tail + block))
+            tail = block[-2 * OPERAND_BITS :]
     for radix, width in _TRANSLATED.items():
         used = sorted(int(bits, 2) for bits in seen if len(bits) == width)
         for value in used if width >= 16 else range(1 << width):

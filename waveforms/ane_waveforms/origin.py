@@ -13,9 +13,10 @@ CYCLE_NS = 10
 """Cycle `n` starts at `n * CYCLE_NS`, with the values that the next rising edge will see."""
 CLOCK_CODE = "!"
 
+_SIZE = r"([1-9]\d{0,2})"
 _VERSION = re.compile(
-    r"ane-cosim trace \d+ (\w+) (\d+)x(\d+) bus=(\d+) drain=([1-9]\d*) latency=(\d+) last=(\d+) "
-    r"end=(\w+) stimulus=(\w+)"
+    rf"ane-cosim trace \d+ (\w+) {_SIZE}x{_SIZE} bus={_SIZE} drain={_SIZE} latency={_SIZE} "
+    r"last=(\d{1,19}) end=(\w+) stimulus=(\w+)"
 )
 
 
@@ -43,6 +44,8 @@ class Origin:
         if found and int(found[1]) > FORMAT:
             raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
         if not (match := _VERSION.fullmatch(version)):
+            if found:
+                raise InputError("the trace's $version line is damaged: trace the run again")
             return None
         cores, lanes, bus, drain, latency, last = map(int, match.groups()[1:7])
         return cls(match[1], cores, lanes, bus, drain, latency, last, match[8], match[9])

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -56,12 +54,14 @@ class Stimulus:
         digest, path = trace.engine().stimulus, path or companion(trace.path, SUFFIX)
         try:
             stimulus = cls._load(path)
-        except OSError as error:
+        except (FileNotFoundError, PermissionError) as error:
             raise InputError(
                 f"the golden model needs {path}, which was written with the trace: "
                 f"{error.strerror}. Name it with --stimulus"
             ) from None
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        except InputError:
+            raise
+        except Exception:  # zipfile and numpy's header parser raise many kinds
             raise InputError(f"{path} is not a stimulus file, or is damaged") from None
         if stimulus.digest() != digest:
             raise InputError(f"{path} is from another run than {trace.path}: trace it again")

@@ -10,13 +10,16 @@ from pathlib import Path
 
 from ane_golden import InputError, InputWarning
 from ane_waveforms.origin import CYCLE_NS, ROOT, Origin
-from ane_waveforms.values import ELEMENT_BITS, UNKNOWN, Radix, bit_field, radix_of, show
+from ane_waveforms.values import ELEMENT_BITS, UNKNOWN, Radix, bit_field, radix_of, same, show
 from ane_waveforms.vcd import Changes, Vcd, parse_value
 
 State = dict[str, int]
 """Values by signal name. One with X or Z in it is a `Verbatim`."""
 
+NO_CLOCK = "none"
+
 _CLOCK = re.compile(r"(?:^|[._])(?:a?clk|clock)(?:_i|_in)?$", re.IGNORECASE)
+_SKIPPED = "has damaged lines, which were skipped"
 _SELECTOR = re.compile(r"(.+?)(?:\[(\d{1,9})(?::(\d{1,9}))?\])?(?::([a-z]\w*))?", re.DOTALL)
 
 
@@ -63,7 +66,8 @@ class Column:
 class Trace:
     """A VCD, plain or gzip, or an FST. Only the header is read until values are asked for.
 
-    `clock` names the clock of another design's trace. `progress` is told the fraction read.
+    `clock` names the clock of another design's trace, or is `none` to make each time a cycle.
+    `progress` is told the fraction read.
     """
 
     def __init__(
@@ -74,15 +78,26 @@ class Trace:
         progress: Callable[[float], None] | None = None,
     ) -> None:
         self.path = Path(path)
-        self._vcd, self._progress, self._warned = Vcd(self.path), progress, False
+        self._vcd, self._progress = Vcd(self.path), progress
+        self._warned: set[str] = set()
         self.origin = Origin.parse(self._vcd.version)
         prefix = f"{ROOT}." if self.origin else ""
         self._variables = {v.name.removeprefix(prefix): v for v in self._vcd.variables}
         self.widths = {name: variable.width for name, variable in self._variables.items()}
-        clocks = (n for n, width in self.widths.items() if width == 1 and _CLOCK.search(n))
-        shallowest = min(clocks, key=lambda name: name.count("."), default=None)
-        self.clock = self.resolve(clock) if clock else shallowest
+        if not self.widths:
+            raise InputError(f"{self.path} declares no signals: check what the simulator dumps")
+        self.clock = self._find_clock(None if self.origin else clock)
         self.unit = "cycle" if self.clock else f"time ({self._vcd.timescale or 'steps'})"
+
+    def _find_clock(self, name: str | None) -> str | None:
+        if not name:
+            clocks = (n for n, width in self.widths.items() if width == 1 and _CLOCK.search(n))
+            return min(clocks, key=lambda clock: clock.count("."), default=None)
+        if name == NO_CLOCK:
+            return None
+        if self.widths[clock := self.resolve(name)] > 1:
+            raise InputError(f"{clock} has {self.widths[clock]} bits, so it cannot be the clock")
+        return clock
 
     def engine(self) -> Origin:
         if self.origin is None:
@@ -192,14 +207,22 @@ class Trace:
         for name in state:
             state[name] = UNKNOWN
             aliases.setdefault(self._variables[self.resolve(name)].code, []).append(name)
+        widths = {variable.code: variable.width for variable in self._variables.values()}
         written: list[str] = []
         for cycle, changes in self._changes_by_cycle(set(aliases)):
+            if self._vcd.damaged:
+                self._warn(_SKIPPED)
             if window.last is not None and cycle > window.last:
                 return
             for code, text in changes:
-                for name in aliases.get(code, ()):
-                    state[name] = parse_value(text)
-                    written.append(name)
+                if code not in aliases:
+                    continue
+                if (value := parse_value(text)) >> widths[code]:
+                    self._warn("has values wider than their signals; the extra bits were dropped")
+                    value = bit_field(value, 0, widths[code])
+                for name in aliases[code]:
+                    state[name] = value
+                written += aliases[code]
             if cycle >= window.first:
                 yield cycle, state, written
             written = []
@@ -213,7 +236,7 @@ class Trace:
         else:
             yield from self._clocked_cycles(codes, self._variables[self.clock].code)
         if self._vcd.cut_short:
-            self._warn("is cut short or damaged; it was read as far as it goes")
+            self._warn("is cut short; it was read as far as it goes")
 
     def _engine_cycles(self, codes: set[str], origin: Origin) -> Iterator[tuple[int, Changes]]:
         pending: Changes = []
@@ -221,32 +244,43 @@ class Trace:
         for time, changes in self._vcd.changes(codes, self._progress):
             pending += changes
             # Only the falling edge shows that all of a cycle's values were written.
-            if time % CYCLE_NS:
-                cycle = time // CYCLE_NS
-                yield cycle, pending
-                pending = []
+            if not time % CYCLE_NS:
+                continue
+            now = time // CYCLE_NS
+            # A window that closes and opens again writes every value afresh.
+            opens = now > cycle + 1 and (not cycle or codes <= {code for code, _ in pending})
+            if now > origin.last_cycle or not (now == cycle + 1 or opens):
+                self._warn(f"has lost or repeated cycles after {cycle}; it was read up to there")
+                return
+            cycle = now
+            yield cycle, pending
+            pending = []
         if cycle < origin.last_cycle or origin.end == "killed":
             self._warn(f"is cut short after cycle {cycle}; it was read as far as it goes")
         elif origin.end == "limit":
             self._warn(f"reached its size limit at cycle {cycle}; the run went on without it")
         elif self._vcd.cut_short:
-            self._warn("has damaged lines, which were skipped")
+            self._warn(_SKIPPED)
 
     def _clocked_cycles(self, codes: set[str], clock: str) -> Iterator[tuple[int, Changes]]:
         """Cycle `n` ends at rising edge `n`, counted from 0; the last one ends with the file."""
         pending: dict[str, str] = {}
-        cycle, level, started = 0, "", False
+        level: int = UNKNOWN
+        cycle = times = 0
         for _, changes in self._vcd.changes(codes | {clock}, self._progress):
             now = dict(changes)
-            if now.get(clock) == "1" and level == "0":
+            before, level = level, parse_value(now[clock]) if clock in now else level
+            if level == 1 and same(before, 0):
                 yield cycle, list(pending.items())
                 cycle, pending = cycle + 1, {}
-            level, started = now.get(clock, level), True
+            times += 1
             pending |= now
-        if started:
+        if times > 1 and not cycle:
+            self._warn(f"has no rising edge of {self.clock}: give another --clock, or {NO_CLOCK}")
+        if times:
             yield cycle, list(pending.items())
 
     def _warn(self, what: str) -> None:
-        if not self._warned:
-            self._warned = True
+        if what not in self._warned:
+            self._warned.add(what)
             warnings.warn(f"{self.path} {what}", InputWarning, stacklevel=2)

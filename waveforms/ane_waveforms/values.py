@@ -16,6 +16,7 @@ OPERAND_BITS = 17
 TABLE_FRACTION_BITS = 24
 _OPERAND_BIAS = 25
 _INTEGER_EXPONENT = 17
+_WIDEST_DECIMAL = 1024
 
 
 class Phase(IntEnum):
@@ -163,7 +164,7 @@ def show(value: int, width: int, radix: Radix) -> str:
         )
     if isinstance(value, Verbatim):
         return value.text[0] if len(set(value.text)) == 1 else f"0b{value.text}"
-    match radix:
+    match radix if width <= _WIDEST_DECIMAL or radix is Radix.BIN else Radix.HEX:
         case Radix.HEX if width > 1:
             return f"{value:#x}"
         case Radix.BIN:
@@ -183,7 +184,7 @@ def show(value: int, width: int, radix: Radix) -> str:
         case Radix.SEGMENT:
             return segment_text(value)
     names = state_names(radix)
-    return names[value] if value < len(names) else str(value) if width <= 1024 else hex(value)
+    return names[value] if value < len(names) else str(value)
 
 
 def state_names(radix: Radix) -> tuple[str, ...]:

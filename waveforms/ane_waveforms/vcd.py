@@ -6,8 +6,9 @@ block at a time, tidied where it needs to be, behind a header of just the wanted
 
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +50,13 @@ class Variable:
 
 
 class Vcd:
-    """A file's header. `cut_short` is set once `changes` has met an untidy end."""
+    """A file's header. `changes` sets `cut_short` at an untidy end, and `damaged` at a bad line."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.version = self.timescale = ""
         self.variables: list[Variable] = []
-        self.cut_short = False
+        self.cut_short = self.damaged = False
         header = self._read_header()
         self._body_start = len(header)
         self._declare(_CONTROL.sub("?", header.decode(errors="replace")))
@@ -79,6 +80,7 @@ class Vcd:
 
     def _declare(self, header: str) -> None:
         scopes: list[str] = []
+        declared: list[Variable] = []
         for command in _COMMAND.finditer(header):
             keyword, words = command[1], command[2].split()
             if keyword == "$scope":
@@ -94,8 +96,13 @@ class Vcd:
                     raise InputError(f"{self.path} has a damaged line: {command[0][:80]!r}")
                 if int(words[1]) > MAX_WIDTH:
                     raise LimitError(f"{self.path}: {words[3]} is over {MAX_WIDTH:,} bits wide")
-                name = ".".join([*filter(None, scopes), _RANGE.sub("", "".join(words[3:]))])
-                self.variables.append(Variable(name, max(int(words[1]), 1), words[2]))
+                name = ".".join([*filter(None, scopes), "".join(words[3:])])
+                declared.append(Variable(name, max(int(words[1]), 1), words[2]))
+        # Slices of one bus keep their ranges, which are all that tells them apart.
+        slices = Counter(_RANGE.sub("", name) for name in {v.name for v in declared})
+        for variable in declared:
+            bare = _RANGE.sub("", variable.name)
+            self.variables.append(variable if slices[bare] > 1 else replace(variable, name=bare))
 
     def changes(
         self, codes: Collection[str], progress: Callable[[float], None] | None = None
@@ -121,14 +128,16 @@ class Vcd:
                 lines, newline, rest = (rest + block).replace(b"\r", b"\n").rpartition(b"\n")
                 if len(rest) > MAX_LINE_BYTES:
                     raise LimitError(f"{self.path} has a line of over {MAX_LINE_BYTES >> 20} MiB")
-                yield tidier.tidy((lines + newline).decode(errors="replace"))
+                text = tidier.tidy((lines + newline).decode(errors="replace"))
+                self.damaged |= tidier.damaged
+                yield text
         except EOFError:
             self.cut_short = True
         if not self.cut_short and self._is_whole(last := rest.decode(errors="replace"), collector):
             yield tidier.tidy(last + "\n")
         else:
             self.cut_short = True
-        self.cut_short |= tidier.unfinished or tidier.damaged
+        self.cut_short |= tidier.unfinished or (tidier.damaged and not self.damaged)
 
     def _is_whole(self, line: str, collector: "_Collector") -> bool:
         """A last line with no end may have lost characters, and so name another time or signal."""

@@ -66,7 +66,8 @@ def waves(
         bool, typer.Option("--gtkw", help="Write the GTKWave save file again, as after a move.")
     ] = False,
     clock: Annotated[
-        str | None, typer.Option(metavar="SIGNAL", help="The clock of another design's trace.")
+        str | None,
+        typer.Option(metavar="SIGNAL|none", help="The clock of another design's trace."),
     ] = None,
     stimulus: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="If it is no longer beside the trace.")
@@ -91,6 +92,8 @@ def waves(
     if table and table != TRACED_TABLE and svg:
         if table not in tables.NAMED:
             raise InputError(f"--table is {TRACED_TABLE}, or one of {', '.join(tables.NAMED)}")
+        if task is not None:
+            raise InputError(f"--table {table} takes no --task: give --table {TRACED_TABLE}")
         title = f"The {table} table"
         plot = ane_waveforms.table_plot(tables.NAMED[table](), against or table, title=title)
         _write({svg: plot}, as_json)()
