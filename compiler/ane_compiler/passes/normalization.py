@@ -5,6 +5,8 @@ Left as primitives, their squares and exponentials would overflow FP16.
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import EXP, RECIPROCAL, RSQRT, SQRT, SQUARE, Activation
 from ane_compiler.graph.builder import Builder
@@ -12,26 +14,22 @@ from ane_compiler.graph.nodes import Graph, Node, Tensor
 
 
 def recognise_norms(graph: Graph) -> None:
-    """`x * rsqrt(mean(x^2) + epsilon)`, where `x` may be `y - mean(y)`."""
-    for node, x, factor in _products(graph):
+    """`x * (gain * rsqrt(mean(x^2) + epsilon))`, where `x` may be `y - mean(y)`."""
+    _subtract_means_first(graph)
+    for node, x, scaled in _products(graph):
+        factor, gain = _without_gain(graph, scaled)
         spread = _argument(graph, factor, RSQRT) or _argument(graph, factor, RECIPROCAL, SQRT)
-        if spread is None:
+        if spread is None or x.shape != node.output.shape:
             continue
-        epsilon = 0.0
-        shifted = graph.match(spread, ops.Affine)
-        if shifted and (shifted[1].scale == 1).all() and shifted[1].offset.size == 1:
-            spread, epsilon = shifted[0].inputs[0], float(shifted[1].offset.item())
-        mean = graph.match(spread, ops.Reduce)
-        if not mean or mean[1].kind != "mean" or not (root := _root(graph, mean[0].inputs[0])):
-            continue
-        axes = mean[1].axes
-        uncentred = _before_subtracting(graph, x, mean[1])
-        # Some exporters subtract the mean twice, once for the variance and once for the result.
-        centred = uncentred is not None and uncentred is _before_subtracting(graph, root, mean[1])
-        if centred or root is x:
-            build = Builder(mean[0].origin)
-            build.add(ops.Normalize(axes, epsilon, centred), [uncentred if uncentred else x])
-            graph.replace(node, build.nodes)
+        spread, epsilon = _without_epsilon(graph, spread)
+        if found := _second_moment(graph, spread):
+            mean, op, source, centred = found
+            if source is (_before_subtracting(graph, x, op) if centred else x):
+                build = Builder(mean.origin)
+                result = build.add(ops.Normalize(op.axes, epsilon, centred), [source])
+                if (gain != 1).any():
+                    build.affine(result, gain)
+                graph.replace(node, build.nodes)
 
 
 def recognise_softmax(graph: Graph) -> None:
@@ -46,6 +44,65 @@ def recognise_softmax(graph: Graph) -> None:
             x = _before_subtracting(graph, x, ops.Reduce("max", axes)) or x
             build.add(ops.Softmax(axes[0]), [x])
             graph.replace(node, build.nodes)
+
+
+def _subtract_means_first(graph: Graph) -> None:
+    """Keras writes `(x - mean) * f + bias` as `x * f + (bias - mean * f)`."""
+    for product, x, factor in list(_products(graph)):
+        for node in graph.readers(product.output):
+            if node.op != ops.Binary("add") or node.inputs[0] is not product.output:
+                continue
+            rest = graph.match(node.inputs[1], ops.Affine)
+            if not rest or (rest[1].scale != -1).any():
+                continue
+            other = graph.match(rest[0].inputs[0], ops.Binary)
+            if not other or other[1].kind != "mul" or factor not in other[0].inputs:
+                continue
+            mean = other[0].inputs[other[0].inputs[0] is factor]
+            if (reduced := graph.match(mean, ops.Reduce)) and reduced[0].inputs == [x]:
+                build = Builder(node.origin)
+                scaled = build.binary("mul", build.binary("sub", x, mean), factor)
+                build.affine(scaled, offset=rest[1].offset)
+                graph.replace(node, build.nodes)
+
+
+def _without_gain(graph: Graph, tensor: Tensor) -> tuple[Tensor, ops.Floats]:
+    """PyTorch writes rsqrt as `1 / sqrt`, and Keras and Flax multiply it by the weights."""
+    gain: ops.Floats = np.ones(())
+    while node := graph.producer(tensor):
+        if isinstance(node.op, ops.Affine) and not node.op.offset.any():
+            gain = gain * node.op.scale
+        elif not isinstance(node.op, ops.Expand):
+            break
+        tensor = node.inputs[0]
+    return tensor, gain
+
+
+def _without_epsilon(graph: Graph, tensor: Tensor) -> tuple[Tensor, float]:
+    """There may be two: the norm's, and that of Core ML's rsqrt."""
+    epsilon = 0.0
+    while found := graph.match(tensor, ops.Affine):
+        node, op = found
+        if (op.scale != 1).any() or op.offset.size > 1:
+            break
+        tensor, epsilon = node.inputs[0], epsilon + float(op.offset.item())
+    return tensor, epsilon
+
+
+def _second_moment(graph: Graph, tensor: Tensor) -> tuple[Node, ops.Reduce, Tensor, bool] | None:
+    """The averaging node, the tensor that it measures, and whether about that tensor's mean."""
+    # Flax and ONNX's own expansion take a variance as `mean(y^2) - mean(y)^2`.
+    difference, subtracted = graph.match(tensor, ops.Binary), None
+    if difference and difference[1].kind == "sub":
+        tensor, subtracted = difference[0].inputs
+    mean = graph.match(tensor, ops.Reduce)
+    if not mean or mean[1].kind != "mean" or not (root := _root(graph, mean[0].inputs[0])):
+        return None
+    if subtracted:
+        average = _root(graph, subtracted)
+        return (*mean, root, True) if average and _reduces(graph, average, mean[1], root) else None
+    uncentred = _before_subtracting(graph, root, mean[1])
+    return *mean, uncentred or root, uncentred is not None
 
 
 def _products(graph: Graph) -> Iterator[tuple[Node, Tensor, Tensor]]:
@@ -78,5 +135,9 @@ def _before_subtracting(graph: Graph, tensor: Tensor, reduction: ops.Reduce) -> 
     if not found or found[1].kind != "sub":
         return None
     x, subtracted = found[0].inputs
-    reduced = graph.match(subtracted, ops.Reduce)
-    return x if reduced and reduced[1] == reduction and reduced[0].inputs == [x] else None
+    return x if _reduces(graph, subtracted, reduction, x) else None
+
+
+def _reduces(graph: Graph, tensor: Tensor, reduction: ops.Reduce, x: Tensor) -> bool:
+    found = graph.match(tensor, ops.Reduce)
+    return found is not None and found[1] == reduction and found[0].inputs == [x]
