@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from ane_compiler.errors import ModelError, PlacementError, Refusal
+from ane_compiler.errors import ModelError, PlacementError, Refusal, listed
 from ane_compiler.formats import is_core_ml
 from ane_compiler.graph.nodes import Graph, Node, Tensor
 from ane_compiler.host import Arrays, measure_peaks
@@ -106,7 +106,7 @@ def bind_inputs(
     source: SourceModel, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]
 ) -> Arrays:
     """Arrays, by name or in order, in the shapes that the model was compiled for."""
-    expected = ", ".join(source.inputs) or "none"
+    expected = listed(source.inputs)
     if isinstance(inputs, np.ndarray):
         inputs = [inputs]
     if not isinstance(inputs, Mapping):
@@ -124,6 +124,10 @@ def bind_inputs(
             array = array.astype(np.float32)
         if array.dtype.kind not in "biuf":
             raise ModelError(f"Input {name!r} has type {array.dtype}. Give floats or integers.")
+        dtype = source.dtype(name)
+        indices = dtype is not None and dtype.kind in "iu" and dtype.itemsize > 1
+        if indices and array.dtype.kind == "f" and (array != np.trunc(array)).any():
+            raise ModelError(f"Input {name!r} is {dtype}, but not all of its values are whole.")
         if (1,) * (len(shape) - array.ndim) + array.shape != shape:
             raise ModelError(f"Input {name!r} must be {list(shape)}, not {list(array.shape)}.")
         arrays[name] = array.reshape(shape)

@@ -1,5 +1,6 @@
 """What can go wrong in compiling."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ane_golden import InputError, ToolError
@@ -45,6 +46,10 @@ def missing_extra(what: str, extra: str, error: ImportError) -> ToolError:
 
 def first_line(error: BaseException) -> str:
     return printable(next(iter(str(error).strip().splitlines()), type(error).__name__))
+
+
+def listed(names: Iterable[str]) -> str:
+    return printable(", ".join(names)) or "none"
 
 
 def printable(text: str) -> str:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import numpy_helper
 
 from ane_compiler.errors import ModelError, first_line, missing_extra, printable
-from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode, has_subgraph
+from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode
+from ane_compiler.importers.structure import has_subgraph
 from ane_compiler.passes import Peaks
 
 Arrays = dict[str, NDArray[Any]]
@@ -36,6 +38,7 @@ def run_on_host(
             )
     part = model.extract(nodes, outputs)
     _declare_oldest_opset(part, model.opset)
+    _make_weights_unsigned(part, model)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _ONLY_FATAL_MESSAGES
@@ -66,6 +69,20 @@ def _declare_oldest_opset(part: onnx.ModelProto, opset: int) -> None:
         part.ir_version = max(
             onnx.helper.find_min_ir_version_for(part.opset_import, ignore_unknown=True), 7
         )
+
+
+def _make_weights_unsigned(part: onnx.ModelProto, model: SourceModel) -> None:
+    """On x86 without VNNI, onnxruntime saturates sums of uint8 x int8, but not of uint8 x uint8."""
+    for index, node in enumerate(part.graph.node):
+        if node.op_type not in ("QLinearConv", "QLinearMatMul") or len(node.input) < 6:
+            continue
+        terms = {i: model.constants.get(node.input[i]) for i in (3, 5)}  # Weights and zero point.
+        signed = {i: v for i, v in terms.items() if v is not None and v.dtype == np.int8}
+        if model.dtype(node.input[0]) == np.uint8 and len(signed) == len(terms):
+            for i, values in signed.items():
+                node.input[i] = name = f"{node.input[i]} (unsigned, {index}.{i})"
+                shifted = np.asarray(values.astype(np.int16) + 128, np.uint8)
+                part.graph.initializer.append(numpy_helper.from_array(shifted, name))
 
 
 def reference_values(

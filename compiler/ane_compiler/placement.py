@@ -142,7 +142,8 @@ def _costs(steps: Sequence[Step]) -> list[str]:
     crosswise = sum(math.prod(step.shape) for step in steps if step.sources[0].transposed)
     if crosswise:
         notes.append(f"reads {crosswise:,} elements transposed, one a cycle")
-    if any(isinstance(step.work, CoreWork) and step.role in ("sum", "mean") for step in steps):
+    adding = ("sum", "mean", "average pool")
+    if any(isinstance(step.work, CoreWork) and step.role.startswith(adding) for step in steps):
         notes.append("adds in the accumulator, so the sum must stay below 32768")
     return notes
 

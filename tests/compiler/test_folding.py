@@ -133,3 +133,18 @@ def test_intermediates_stay_in_l2_and_otherwise_share_scratch():
 def test_compiling_twice_gives_the_same_program():
     model = chain(3)
     assert compile_model(model).program == compile_model(model).program
+
+
+def test_padding_too_wide_for_one_task_stays_a_task_of_its_own():
+    g = Writer()
+    x = g.Pad(g.input("x", (1, 3, 8)), [0, 0, 31, 0, 0, 0])
+    model = g.model(g.Conv(x, kernel(RANDOM, 4, 3, 3), pads=[1, 1]))
+    assert roles(check(model)) == ["pad", "conv 1x3"]
+
+
+def test_nearest_upsampling_as_older_exporters_write_it():
+    g = Writer(10)
+    check(g.model(g.Resize(g.input("x", (1, 3, 5, 7)), [1.0, 1, 2, 3])))
+    g = Writer(11)
+    rule = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
+    check(g.model(g.Resize(g.input("x", (1, 3, 5, 7)), np.zeros(0), [1.0, 1, 2, 3], **rule)))

@@ -3,7 +3,7 @@ import pytest
 
 from agreement import random_inputs, roles, row
 from ane_compiler import compile_model
-from ane_cosim.models import run_model
+from ane_cosim.models import profile, run_model
 from networks.reference import cosine, float32
 from networks.small import INT8_OUTPUT_STEP, fake_quantize, int8_stack, kernel, quantized_weights
 from networks.writer import Writer
@@ -52,3 +52,22 @@ def test_weights_that_are_not_signed_bytes_run_in_fp16_and_say_so():
     compiled, got, wanted = results(g.model(y))
     assert "runs in FP16" in row(compiled, "conv").notes[0]
     assert cosine(got, wanted) > 0.9999
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18, 21])
+def test_quantised_weights_and_biases_are_folded_at_any_opset(opset):
+    g = Writer(opset)
+    x = fake_quantize(g, g.input("x", (1, 4, 5, 5)), -4, 4, "x")
+    weights = g.DequantizeLinear(RANDOM.integers(-127, 128, (6, 4, 3, 3), np.int8), 0.01)
+    bias = g.DequantizeLinear(RANDOM.integers(-9000, 9000, 6, np.int32), 0.01 * 8 / 255)
+    compiled, got, wanted = results(g.model(g.Conv(x, weights, bias)))
+    assert "conv 3x3 INT8" in roles(compiled)
+    assert cosine(got, wanted) > 0.9999
+
+
+def test_the_reference_does_not_saturate_pairs_of_8_bit_products():
+    g = Writer()
+    x, weights = g.input("x", (1, 64, 2, 2), np.uint8), np.full((2, 64, 1, 1), 127, np.int8)
+    y = g.QLinearConv(x, 0.01, np.uint8(0), weights, 0.01, np.int8(0), 1.0, np.uint8(0))
+    inputs = np.linspace(130, 255, 4).astype(np.uint8).reshape(2, 2) * np.ones((1, 64, 1, 1), "B")
+    assert profile(compile_model(g.model(y)), [inputs], backend="golden").total.largest_error <= 1

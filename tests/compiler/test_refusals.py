@@ -141,3 +141,24 @@ def test_the_host_takes_a_model_at_onnxs_newest_opset():
     compiled = compile_model(g.model(g.Neg(g.Sin(g.input("x", x.shape)))), allow_host=True)
     [got] = run_model(compiled, [x], backend="golden").outputs.values()
     assert got == pytest.approx(-np.sin(x), abs=1e-3)
+
+
+def test_fractions_are_not_taken_for_indices():
+    g = Writer()
+    model = g.model(g.Gather(np.eye(3), g.input("ids", (2,), np.int64)))
+    with pytest.raises(ModelError, match="'ids' is int64, but not all"):
+        run_model(compile_model(model, allow_host=True), [[1.5, 2]], backend="golden")
+
+
+def test_too_many_outputs():
+    g = Writer()
+    with pytest.raises(ModelError, match="at most 28 inputs and outputs"):
+        compile_model(g.model(*g.Split(g.input("x", (30, 4)), num_outputs=30, outputs=30)))
+
+
+@pytest.mark.parametrize("options", [{}, {"dims": {"other": 1}}, {"inputs": {"other": [1]}}])
+def test_messages_spell_out_control_characters(options):
+    g = Writer()
+    with pytest.raises(ModelError) as caught:
+        compile_model(g.model(g.Relu(g.input("x\x1b", ("n\x1b",)))), **options)
+    assert str(caught.value).isprintable()

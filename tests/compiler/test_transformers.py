@@ -54,6 +54,47 @@ def test_norms_in_primitives_neither_overflow_nor_vanish(centred, size):
     assert all(role.startswith("norm") for role in roles(compiled))
 
 
+def mean_square(g, x):
+    return g.ReduceMean(g.Mul(x, x), [-1])
+
+
+def pytorch_rms_norm(g, x, gain):
+    return g.Mul(gain, g.Mul(x, g.Div(1.0, g.Sqrt(g.Add(mean_square(g, x), 1e-6)))))
+
+
+def core_ml_rms_norm(g, x, gain):
+    spread = g.Add(g.Add(mean_square(g, x), 2e4), 1e4)  # Epsilons large enough to show.
+    return g.Mul(g.Mul(x, g.Reciprocal(g.Sqrt(spread))), gain)
+
+
+def keras_layer_norm(g, x, gain):
+    mean = g.ReduceMean(x, [-1])
+    factor = g.Mul(g.Reciprocal(g.Sqrt(g.Add(mean_square(g, g.Sub(x, mean)), 1e-3))), gain)
+    return g.Add(g.Mul(x, factor), g.Sub(gain[::-1], g.Mul(mean, factor)))
+
+
+def flax_layer_norm(g, x, gain):
+    mean = g.ReduceMean(x, [-1])
+    variance = g.Sub(mean_square(g, x), g.Mul(mean, mean))
+    return g.Mul(g.Sub(x, mean), g.Mul(g.Pow(g.Add(variance, 1e-6), -0.5), gain))
+
+
+@pytest.mark.parametrize(
+    "norm", [pytorch_rms_norm, core_ml_rms_norm, keras_layer_norm, flax_layer_norm]
+)
+def test_each_frameworks_norm_is_recognised(norm):
+    g = Writer()
+    model = g.model(norm(g, g.input("x", (2, 5, 48)), RANDOM.normal(size=48)))
+    check(model, {"x": random_inputs(model)["x"] * 500 + 300})
+
+
+def test_a_centred_tensor_over_its_uncentred_rms_is_no_layer_norm():
+    g = Writer()
+    x = g.input("x", (5, 48))
+    model = g.model(g.Div(g.Sub(x, g.ReduceMean(x, [-1])), g.Sqrt(mean_square(g, x))))
+    check(model, {"x": random_inputs(model)["x"] + 2})
+
+
 def test_softmax_in_primitives_does_not_overflow():
     g = Writer()
     powers = g.Exp(g.input("x", (6, 40)))
@@ -61,13 +102,14 @@ def test_softmax_in_primitives_does_not_overflow():
     check(model, {"x": random_inputs(model)["x"] * 8})
 
 
-@pytest.mark.parametrize("spelling", ["product", "added input", "where", "constant"])
+@pytest.mark.parametrize("spelling", ["product", "subtracted", "added input", "where", "constant"])
 def test_masks_survive_fp16(spelling):
     g, shape = Writer(), (1, 8, 16)
     keep = np.arange(8).reshape(1, 1, 1, 8) < 5
     causal = np.tri(8, dtype=bool)
     masks = {
         "product": (keep.astype(np.float32), lambda s: g.Add(s, g.Mul(g.Sub(1.0, "m"), LOWEST))),
+        "subtracted": (keep.astype(np.float32), lambda s: g.Sub(s, g.Mul(g.Sub(1.0, "m"), 1e9))),
         "added input": (np.where(keep, 0, LOWEST).astype(np.float32), lambda s: g.Add(s, "m")),
         "where": (keep, lambda s: g.Where("m", s, -np.inf)),
         "constant": (keep, lambda s: g.Where(causal, s, LOWEST)),
@@ -83,6 +125,14 @@ def test_a_wholly_masked_row_stays_finite():
     g = Writer()
     scores = g.Add(g.input("x", (2, 8)), np.array([[0.0], [LOWEST]]))
     check(g.model(g.Softmax(scores, axis=-1)))
+
+
+def test_a_mask_on_logits_does_not_become_a_bias():
+    g = Writer()
+    logits = g.MatMul(g.input("x", (2, 16)), kernel(RANDOM, 8, 16).T)
+    model = g.model(g.Softmax(g.Add(logits, [0.0] * 6 + [LOWEST] * 2)))
+    compiled = check(model, calibrate=True)
+    assert profile(compiled, random_inputs(model), backend="golden").first_wrong is None
 
 
 def linear(size):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import Activation
-from ane_compiler.graph.nodes import REAL, Node, Tensor
+from ane_compiler.graph.nodes import FP16_MAX, REAL, Node, Tensor
 
 
 def constant(data: NDArray[Any]) -> Tensor:
@@ -85,6 +85,15 @@ class Builder:
         shape = (batch, channels, top + height + bottom, left + width + right)
         return self.add(ops.ZeroPad(pads), [x], shape)
 
+    def fill_pad(self, x: Tensor, axis: int, widths: tuple[int, int], value: float) -> Tensor:
+        """Any constant on both ends of any axis, as a Concat."""
+        dtype = float if x.dtype == REAL else x.dtype
+        head, tail = (
+            constant(np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), value, dtype))
+            for n in widths
+        )
+        return self.concat([part for part in (head, x, tail) if part.size], axis)
+
     def activate(self, x: Tensor, function: Activation) -> Tensor:
         return self.add(ops.Activate(function), [x])
 
@@ -113,8 +122,7 @@ class Builder:
         return self.add(ops.Binary(kind), inputs, shape)
 
     def clip(self, x: Tensor, low: float, high: float) -> Tensor:
-        largest = float(np.finfo(REAL).max)
-        low, high = (-np.inf if low <= -largest else low), (np.inf if high >= largest else high)
+        low, high = (-np.inf if low <= -FP16_MAX else low), (np.inf if high >= FP16_MAX else high)
         if (low, high) == (-np.inf, np.inf):
             return x
         relu = (low, high) == (0, np.inf)

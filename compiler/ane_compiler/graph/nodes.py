@@ -14,6 +14,8 @@ from ane_compiler.graph.ops import Op, Quantization, Shape
 
 REAL = np.dtype(np.float16)
 """The type of every floating-point tensor on the engine, whatever the model called it."""
+FP16_MAX = float(np.finfo(REAL).max)
+FP16_TINY = float(np.finfo(REAL).tiny)
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -139,6 +141,8 @@ class Graph:
 
     def bypass(self, node: Node, tensor: Tensor) -> None:
         """Give `node`'s readers `tensor`, which is equal to its output."""
+        if not tensor.name and tensor.data is None:
+            tensor.name = node.output.name
         for reader in self._readers.pop(node.output, []):
             reader.inputs[reader.inputs.index(node.output)] = tensor
             self._readers[tensor].append(reader)

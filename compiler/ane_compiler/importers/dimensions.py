@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx import helper
 
-from ane_compiler.errors import ModelError
+from ane_compiler.errors import ModelError, listed, printable
 
 Dimension = int | str
 
@@ -57,7 +57,7 @@ def fix_input_shapes(
             raise ModelError(f"Input {value.name!r} has no shape. Give an example with -i.")
         shape = [sizes.get(size, size) if isinstance(size, str) else size for size in shape]
         if missing := dict.fromkeys(size for size in shape if isinstance(size, str)):
-            options = " ".join(f"--dim {size}=N" for size in missing)
+            options = " ".join(f"--dim {printable(size)}=N" for size in missing)
             raise ModelError(
                 f"Input {value.name!r} is {shape}, and the engine needs fixed sizes. "
                 f"Give {options}, or an example with -i."
@@ -69,6 +69,4 @@ def fix_input_shapes(
 def _check_names(what: str, given: Mapping[str, object], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
-            raise ModelError(
-                f"The model has no {what} {name!r}. It has: {', '.join(known) or 'none'}."
-            )
+            raise ModelError(f"The model has no {what} {name!r}. It has: {listed(known)}.")

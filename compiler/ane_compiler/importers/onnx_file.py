@@ -6,7 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
-from ane_compiler.errors import ModelError, first_line
+from ane_compiler.errors import ModelError, first_line, printable
 
 MAX_MODEL_BYTES = 2**31
 """Protocol buffers' own limit, applied here to the weights in external files too."""
@@ -41,9 +41,10 @@ def _load_external_data(model: onnx.ModelProto, path: Path) -> None:
     for tensor in filter(external_data_helper.uses_external_data, tensors):
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = path.parent / entries.get("location", "")
+        shown = printable(str(location))
         if not location.is_file():
             raise ModelError(
-                f"{path} keeps weight {tensor.name!r} in {location}, which is missing. "
+                f"{path} keeps weight {tensor.name!r} in {shown}, which is missing. "
                 "Put that file beside the model."
             )
         try:
@@ -61,7 +62,7 @@ def _load_external_data(model: onnx.ModelProto, path: Path) -> None:
             raise
         except (OSError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(
-                f"Cannot read weight {tensor.name!r} from {location}: {first_line(error)}"
+                f"Cannot read weight {tensor.name!r} from {shown}: {first_line(error)}"
             ) from error
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]

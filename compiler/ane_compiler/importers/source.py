@@ -1,9 +1,8 @@
 """A model with every shape fixed and every constant folded, by onnx's own libraries."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ane_compiler.errors import ModelError, first_line, printable
 from ane_compiler.graph.ops import Shape
+from ane_compiler.importers import structure
 from ane_compiler.importers.dimensions import fix_input_shapes
 
 MAX_TENSOR_ELEMENTS = 2**29
@@ -25,6 +25,8 @@ UNTRANSLATED = "anesim.untranslated"
 
 _SHAPE_DATA_ELEMENTS = 1024
 _INVALID = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+_FIRST_EVALUATED_DEQUANTIZE = 19
+"""onnx's evaluator has no older DequantizeLinear; this one means the same on older models."""
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 
@@ -56,7 +58,7 @@ class SourceModel:
         shapes: Mapping[str, Sequence[int]] | None = None,
         dims: Mapping[str, int] | None = None,
     ) -> None:
-        _check_text(model)
+        structure.check_text(model)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         graph = model.graph
@@ -68,16 +70,15 @@ class SourceModel:
         self.constants: dict[str, NDArray[Any]] = {}
         self.types: dict[str, onnx.TypeProto] = {}
         for tensor in graph.initializer:
-            self._add_constant(tensor.name, _read_weight(tensor))
+            self._add_constant(tensor.name, structure.read_weight(tensor))
         inputs = [value for value in graph.input if value.name not in self.constants]
         self.types |= fix_input_shapes(inputs, shapes or {}, dims or {})
         self.inputs = [value.name for value in inputs]
         self.outputs = list(dict.fromkeys(value.name for value in graph.output))
         self.folded: set[int] = set()
         self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
-        self.nodes = [
-            _source_node(index, proto) for index, proto in enumerate(self._sorted(graph.node))
-        ]
+        protos = structure.in_order(graph, self.types)
+        self.nodes = [_source_node(index, proto) for index, proto in enumerate(protos)]
         self.producers = {name: node for node in self.nodes for name in node.writes}
         for name in self.inputs:
             self._check_size(name)
@@ -143,25 +144,6 @@ class SourceModel:
         code = helper.np_dtype_to_tensor_dtype(value.dtype)
         self.types[name] = helper.make_tensor_type_proto(code, value.shape)
 
-    def _sorted(self, protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-        writers = {name: i for i, proto in enumerate(protos) for name in proto.output if name}
-        wanted = [(f"node {p.name or p.op_type!r}", name) for p in protos for name in _reads(p)]
-        for reader, name in [*wanted, *(("the model's output", name) for name in self.outputs)]:
-            if name not in writers and name not in self.types:
-                raise ModelError(f"Nothing makes {name!r}, which {reader} needs. Export it again.")
-        needs = {
-            i: [writers[name] for name in _reads(proto) if name in writers]
-            for i, proto in enumerate(protos)
-        }
-        if all(earlier < i for i in needs for earlier in needs[i]):
-            return list(protos)
-        try:
-            return [protos[i] for i in TopologicalSorter(needs).static_order()]
-        except CycleError as error:
-            proto = protos[error.args[1][0]]
-            name = proto.name or proto.op_type
-            raise ModelError(f"Node {name!r} depends on its own result.") from error
-
     def _infer(self, node: SourceNode) -> str | None:
         """Learn the types of the node's results, or return what is wrong with it."""
         small = [
@@ -173,7 +155,7 @@ class SourceModel:
             model = self._model([node], node.reads, small, [])
             try:
                 if node.standard and onnx.defs.has(node.proto.op_type, self.opset):
-                    _check_signature(node, model)
+                    structure.check_signature(node.proto, model)
                 inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True)
             except _INVALID as error:
                 return first_line(error).split("Error] ")[-1]
@@ -204,6 +186,9 @@ class SourceModel:
         try:
             with np.errstate(all="ignore"):
                 model = self._model([node], node.reads, [], node.writes)
+                if kind == "DequantizeLinear":
+                    [standard] = (entry for entry in model.opset_import if not entry.domain)
+                    standard.version = max(self.opset, _FIRST_EVALUATED_DEQUANTIZE)
                 values = ReferenceEvaluator(model).run(None, feeds)
         except Exception:  # Whatever the evaluator cannot do stays a node, and is reported as one.
             return False
@@ -255,54 +240,8 @@ class SourceModel:
         ]
 
 
-def has_subgraph(proto: onnx.NodeProto) -> bool:
-    return any(attribute.HasField("g") for attribute in proto.attribute)
-
-
-def _check_signature(node: SourceNode, part: onnx.ModelProto) -> None:
-    """Subgraphs are left to onnxruntime: the checker would miss the outer tensors they use."""
-    if not has_subgraph(node.proto):
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version = part.ir_version
-        context.opset_imports = {entry.domain: entry.version for entry in part.opset_import}
-        onnx.checker.check_node(node.proto, context)
-
-
-def _check_text(model: onnx.ModelProto) -> None:
-    """Protocol buffers hand over as bytes any string that is not UTF-8."""
-    graph = model.graph
-    values = [*graph.input, *graph.output, *graph.value_info]
-    strings = [entry.domain for entry in model.opset_import]
-    strings += [item.name for item in (*values, *graph.initializer)]
-    strings += [size.dim_param for value in values for size in value.type.tensor_type.shape.dim]
-    for node in graph.node:
-        strings += [node.name, node.op_type, node.domain, *node.input, *node.output]
-        strings += [attribute.name for attribute in node.attribute]
-    for text in strings:
-        if not isinstance(text, str):
-            raise ModelError(
-                f"The model is damaged: the name {text!r} is not text. Export it again."
-            )
-
-
-def _read_weight(tensor: onnx.TensorProto) -> NDArray[Any]:
-    try:
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(f"Weight {tensor.name!r} is damaged: {first_line(error)}") from error
-
-
 def _source_node(index: int, proto: onnx.NodeProto) -> SourceNode:
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     name = proto.name or next((name for name in proto.output if name), f"#{index}")
     operator = metadata.get(OPERATOR_KEY, proto.op_type)
-    return SourceNode(index, str(name), str(operator), proto, tuple(_reads(proto)))
-
-
-def _reads(proto: onnx.NodeProto) -> Iterator[str]:
-    yield from (name for name in proto.input if name)
-    for attribute in proto.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            local = {value.name for value in graph.input} | {t.name for t in graph.initializer}
-            local |= {name for inner in graph.node for name in inner.output}
-            yield from (name for inner in graph.node for name in _reads(inner) if name not in local)
+    return SourceNode(index, str(name), str(operator), proto, tuple(structure.reads(proto)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ane_compiler.errors import ModelError
 from ane_compiler.graph.activations import RELU
-from ane_compiler.lowering import limits
+from ane_compiler.graph.nodes import FP16_TINY
 from ane_compiler.lowering.lower import Lowered
 from ane_compiler.lowering.memory import plan_memory
 from ane_compiler.lowering.steps import CoreWork, Operand, PlanarWork, Step
@@ -39,7 +39,12 @@ def assemble(
     for declare, ports in ((builder.output, lowered.outputs), (builder.input, lowered.inputs)):
         for name, view in ports.items():
             format = _FORMATS[view.buffer.dtype]
-            port = declare(name, _stored_shape(view), user_shape=view.shape, format=format)
+            try:
+                port = declare(name, _stored_shape(view), user_shape=view.shape, format=format)
+            except InputError as error:
+                raise ModelError(
+                    f"Tensor {name!r} cannot be an input or output: {error}"
+                ) from error
             addresses[view.buffer] = port.bar, port.offset
     for bar, arena in zip((None, SCRATCH_BAR), plan_memory(lowered.steps, l2_bytes), strict=True):
         addresses |= {buffer: (bar, offset) for buffer, offset in arena.offsets.items()}
@@ -121,7 +126,7 @@ def _encode_cores(
 def _split_scale(work: CoreWork) -> tuple[float, int]:
     """PostScale and PostRightShift, such that no FP16 scale is subnormal."""
     size = abs(work.scale)
-    if not size or (work.channel_scales is None and size >= limits.FP16_TINY):
+    if not size or (work.channel_scales is None and size >= FP16_TINY):
         return work.scale, 0
     top = 1 if work.channel_scales is None else _TOP_CHANNEL_SCALE
     shift = min(max(math.ceil(math.log2(top / size)), 0), _LARGEST_SHIFT)

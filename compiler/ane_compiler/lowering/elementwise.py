@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import REAL, Node
+from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY, REAL, Node
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import layouts, longest_axes, relayout
 from ane_compiler.lowering.emitter import Emitter, need
@@ -125,10 +125,7 @@ def lower_affine(e: Emitter, node: Node, op: ops.Affine, x: View, target: View |
     if op.scale.size == op.offset.size == 1:
         work = PlanarWork(scale=float(op.scale.item()), bias=float(op.offset.item()))
         work = finish_planar(node, work)
-        if (
-            abs(work.scale) >= limits.FP16_TINY
-            and max(abs(work.scale), abs(work.bias)) < limits.FP16_MAX
-        ):
+        if abs(work.scale) >= FP16_TINY and max(abs(work.scale), abs(work.bias)) < FP16_MAX:
             return unary(e, work, x, target, "scale and offset", dtype)
     if not op.offset.any():
         return scale(last=True)

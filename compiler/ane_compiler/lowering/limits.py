@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ane_compiler.errors import Refusal
+from ane_compiler.graph.nodes import FP16_MAX
 from ane_golden.regmap.task import REGISTERS
 
 _LARGEST = {f.name: (1 << f.width) - 1 for register in REGISTERS for f in register.fields}
@@ -22,9 +23,6 @@ TASKS_PER_OPERATION = 1024
 M1_KERNEL_WIDTH = 13
 M1_EXTENT = 16384
 M1_CHANNELS = 65536
-
-FP16_MAX = float(np.finfo(np.float16).max)
-FP16_TINY = float(np.finfo(np.float16).tiny)
 
 
 def require(what: str, size: int, limit: int, rewrite: str) -> None:

@@ -15,10 +15,6 @@ class Arena:
     offsets: dict[Buffer, int] = field(default_factory=dict)
     _lives: dict[Buffer, range] = field(default_factory=dict)
 
-    @property
-    def size(self) -> int:
-        return max((offset + buffer.size for buffer, offset in self.offsets.items()), default=0)
-
     def place(self, buffer: Buffer, life: range) -> bool:
         """At the lowest address that is free for all of `life`, if there is one."""
         taken = sorted(

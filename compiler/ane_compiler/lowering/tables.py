@@ -8,6 +8,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph.activations import Activation
+from ane_compiler.graph.nodes import FP16_MAX
 from ane_compiler.lowering import limits
 from ane_golden import InputError, Table, tables
 from ane_golden.fp16 import extended, to_bits
@@ -77,7 +78,7 @@ def table_for(function: Activation, gain: float = 1.0) -> Table:
 
 def _fit(function: Activation) -> Table:
     wanted = function(_POINTS)
-    finite = np.abs(wanted) < limits.FP16_MAX / 2
+    finite = np.abs(wanted) < FP16_MAX / 2
     best: tuple[float, Table | None] = (math.inf, None)
     for low, high in _RANGES:
         try:

@@ -6,7 +6,10 @@ import numpy as np
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.builder import Builder
-from ane_compiler.graph.nodes import REAL, Graph, Node
+from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY, Graph, Node
+
+_ACCUMULATOR_END = 32768.0
+"""A bias this large, such as a mask's value, would saturate the sum that it starts."""
 
 
 def fold_affine(graph: Graph) -> bool:
@@ -68,6 +71,8 @@ def _is_per_channel(op: ops.Affine, conv: ops.Conv) -> bool:
 def _merged(feeder: Node, op: ops.Affine) -> Node | None:
     before, build = feeder.op, Builder(feeder.origin)
     if isinstance(before, ops.Conv) and _is_per_channel(op, before):
+        if np.abs(op.offset).max() >= _ACCUMULATOR_END:
+            return None
         scale = op.scale.ravel()
         conv = replace(
             before,
@@ -85,10 +90,10 @@ def _merged(feeder: Node, op: ops.Affine) -> Node | None:
     scales = isinstance(before, ops.Pool | ops.MatMul | ops.Binary | ops.Reduce)
     if scales and op.scale.size == 1 and not op.offset.any():
         factor = feeder.scale * float(op.scale.item())
-        if float(np.finfo(REAL).tiny) <= abs(factor) <= float(np.finfo(REAL).max):
+        if FP16_TINY <= abs(factor) <= FP16_MAX:
             return replace(feeder, inputs=list(feeder.inputs), scale=factor)
     return None
 
 
 def _fits(values: ops.Floats) -> bool:
-    return bool(np.abs(values).max() <= float(np.finfo(REAL).max))
+    return bool(np.abs(values).max() <= FP16_MAX)

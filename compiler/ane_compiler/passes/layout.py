@@ -28,8 +28,6 @@ def cancel_layout_changes(graph: Graph) -> None:
         if outer := graph.match(source, ops.Reshape):
             source = outer[0].inputs[0]
         if source.shape == node.output.shape and source.data is None:
-            if not source.name and len(graph.readers(source)) == 1:
-                source.name = node.output.name
             graph.bypass(node, source)
         elif outer:
             build = Builder(node.origin)

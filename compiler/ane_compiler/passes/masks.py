@@ -7,10 +7,9 @@ exponential is 0, it leaves room for the score, and a wholly hidden row stays fi
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import REAL, Graph, Node
+from ane_compiler.graph.nodes import FP16_MAX, REAL, Graph, Node
 
 MASKED = -32768.0
-_LARGEST = float(np.finfo(REAL).max)
 _CARRIES_A_MASK = ops.Affine | ops.Binary | ops.Concat | ops.Dequantize | ops.Rearrangement
 
 
@@ -23,16 +22,18 @@ def bound_masks(graph: Graph) -> None:
         graph.masks.add(tensor)
         node = graph.producer(tensor)
         if tensor.data is not None and tensor.dtype == REAL:
-            tensor.data = np.where(tensor.data <= -_LARGEST, MASKED, tensor.data)
+            tensor.data = np.where(tensor.data <= -FP16_MAX, MASKED, tensor.data)
         elif node and isinstance(node.op, _CARRIES_A_MASK):
-            stack.extend((source, added or node.op == ops.Binary("add")) for source in node.inputs)
+            for position, source in enumerate(node.inputs):
+                subtracted = position == 1 and node.op == ops.Binary("sub")
+                stack.append((source, added or subtracted or node.op == ops.Binary("add")))
             if isinstance(node.op, ops.Affine):
                 _bound(graph, node, node.op, added and _made_from_inputs(graph, node))
 
 
 def _bound(graph: Graph, node: Node, op: ops.Affine, scales_a_mask: bool) -> None:
     """A huge factor is a mask's only if it multiplies zeros and ones, and not activations."""
-    hidden, huge = op.offset <= -_LARGEST, (np.abs(op.scale) >= _LARGEST) & scales_a_mask
+    hidden, huge = op.offset <= -FP16_MAX, (np.abs(op.scale) >= FP16_MAX) & scales_a_mask
     if hidden.any() or huge.any():
         scale = np.where(huge, np.copysign(MASKED, op.scale), op.scale)
         node.op = ops.Affine(scale, np.where(hidden, MASKED, op.offset))

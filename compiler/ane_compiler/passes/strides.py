@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder, constant
+from ane_compiler.graph.builder import Builder
 from ane_compiler.graph.nodes import Graph, Node, Tensor
 from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
 
@@ -76,10 +76,6 @@ def _frame(build: Builder, x: Tensor, op: ops.Conv, plane: tuple[int, int]) -> T
     if op.source is None and max(top, left) <= MAX_KERNEL:
         x = build.zero_pad(x, (top, left, bottom, right))
     else:
-        zero = np.array(op.source.zero_point, x.dtype) if op.source else np.array(0.0)
-        for axis, widths in ((2, (top, bottom)), (3, (left, right))):
-            head, tail = (
-                constant(np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), zero)) for n in widths
-            )
-            x = build.concat([part for part in (head, x, tail) if part.size], axis)
+        zero = op.source.zero_point if op.source else 0
+        x = build.fill_pad(build.fill_pad(x, 2, (top, bottom), zero), 3, (left, right), zero)
     return build.slice(build.slice(x, 2, 0, plane[0]), 3, 0, plane[1])

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ane_compiler import CompiledModel
     from ane_compiler.stages import EngineStage, Probe
 
-_HIDDEN = -30000.0
-"""A score below this has had an attention mask added."""
+_HIDDEN = 30000.0
+"""A larger magnitude is an attention mask's, or that of a score which the mask hides."""
 
 
 @dataclass
@@ -83,7 +83,8 @@ def _errors(got: Array, wanted: Array, masked: bool) -> tuple[float, float]:
     actual, expected = got.astype(np.float64), wanted.astype(np.float64)
     if wanted.dtype.kind in "iu":  # The zero point is no part of an 8-bit tensor's size.
         actual, expected = actual - expected.mean(), expected - expected.mean()
-    compared = np.isfinite(expected) & ~(masked & (expected < _HIDDEN) & (actual < _HIDDEN))
+    hidden = (np.maximum(expected, actual) < -_HIDDEN) | (np.minimum(expected, actual) > _HIDDEN)
+    compared = np.isfinite(expected) & ~(masked & hidden)
     difference = np.abs(actual[compared] - expected[compared])
     if not difference.any():
         return 0.0, 0.0

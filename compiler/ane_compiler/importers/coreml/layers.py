@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ane_compiler.importers.coreml.translation import Translation, Untranslatable, translates
+from ane_compiler.importers.onnx_ops.windows import same_padding
 
 _AUTO_PAD = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
 
@@ -25,16 +26,10 @@ def _conv(t: Translation, op: Any) -> str:
         window["dilations"] = dilations
         if window.get("auto_pad", "VALID") != "VALID":
             # onnxruntime takes no automatic padding with a dilation.
-            sizes = zip(
-                *(t.shape(v)[2:] for v in (op.x, op.weight)),
-                window["strides"],
-                dilations,
-                strict=True,
-            )
-            totals = [max(0, (n - 1) // s * s + (k - 1) * d + 1 - n) for n, k, s, d in sizes]
-            lower = window.pop("auto_pad") == "SAME_LOWER"
-            before = [(total + lower) // 2 for total in totals]
-            window["pads"] = before + [total - b for total, b in zip(totals, before, strict=True)]
+            plane, kernel = (t.shape(var)[2:] for var in (op.x, op.weight))
+            mode = window.pop("auto_pad")
+            before, after = same_padding(plane, kernel, window["strides"], dilations, mode)
+            window["pads"] = before + after
     return t.add("Conv", op.x, op.weight, op.bias, group=t.value("groups", 1), **window)
 
 

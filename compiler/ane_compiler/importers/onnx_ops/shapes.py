@@ -3,7 +3,6 @@
 import numpy as np
 
 from ane_compiler.errors import Refusal
-from ane_compiler.graph.builder import constant
 from ane_compiler.graph.nodes import REAL, Tensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_golden.regmap.modes import MAX_KERNEL
@@ -32,12 +31,18 @@ def _expand(c: Context) -> Tensor:
     return c.expand(c.stored(0), c.result_shape())
 
 
+def _repeat(c: Context, x: Tensor, *, each: bool) -> Tensor:
+    """Fill the result by repeating `each` element in place, or else whole axes."""
+    shape, order = c.result_shape(), 1 if each else -1
+    sizes = list(zip(x.shape, shape, strict=True))
+    spaced = c.reshape(x, [n for old, _ in sizes for n in (old, 1)[::order]])
+    spread = c.expand(spaced, [n for old, new in sizes for n in (old, new // old)[::order]])
+    return c.reshape(spread, shape)
+
+
 @converts("Tile")
 def _tile(c: Context) -> Tensor:
-    x, shape = c.stored(0), c.result_shape()
-    pairs = [(new // old, old) for old, new in zip(x.shape, shape, strict=True)]
-    spaced = c.reshape(x, [n for _, old in pairs for n in (1, old)])
-    return c.reshape(c.expand(spaced, [n for pair in pairs for n in pair]), shape)
+    return _repeat(c, c.stored(0), each=False)
 
 
 @converts("Transpose")
@@ -126,13 +131,7 @@ def _pad(c: Context) -> Tensor:
             widths = {axis: width for axis, width in widths.items() if axis < 2}
     for axis, width in widths.items():
         if mode == "constant":
-            head, tail = (
-                [constant(np.full((*x.shape[:axis], n, *x.shape[axis + 1 :]), value, kind))]
-                if n
-                else []
-                for n, kind in zip(width, [float if x.dtype == REAL else x.dtype] * 2, strict=True)
-            )
-            x = c.concat([*head, x, *tail], axis)
+            x = c.fill_pad(x, axis, width, value)
         elif mode in ("edge", "reflect", "wrap", "symmetric"):
             x = _take(c, x, axis, np.pad(np.arange(x.shape[axis]), width, mode).tolist())
         else:
@@ -154,14 +153,15 @@ def _depth_to_space(c: Context) -> Tensor:
 @converts("Resize")
 def _resize(c: Context) -> Tensor:
     x, shape = c.stored(0), c.result_shape()
-    rule = (
-        c.attribute("coordinate_transformation_mode", "half_pixel"),
-        c.attribute("nearest_mode", "round_prefer_floor"),
-    )
-    repeats = rule == ("asymmetric", "floor") or (
-        rule[0] in ("half_pixel", "pytorch_half_pixel") and rule[1].startswith("round")
-    )
-    scales = c.optional(2, "scales", []) if c.model.opset >= 11 else np.array([0.5])
+    # Opset 10 has no attributes for these, and no region of interest before its scales.
+    old = c.model.opset < 11
+    grid = c.attribute("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
+    rounding = c.attribute("nearest_mode", "floor" if old else "round_prefer_floor")
+    if rounding == "floor":
+        repeats = grid in ("asymmetric", "tf_half_pixel_for_nn")
+    else:
+        repeats = grid in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
+    scales = c.optional(1 if old else 2, "scales", [])
     whole = not (scales % 1).any() and not np.remainder(shape, x.shape).any()
     stretched = c.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
     if c.attribute("mode", "nearest") != "nearest" or not (repeats and whole and stretched):
@@ -169,6 +169,4 @@ def _resize(c: Context) -> Tensor:
             "strides can repeat pixels a whole number of times, but cannot interpolate",
             "use nearest mode with whole scales, or a Conv and DepthToSpace",
         )
-    pairs = [(old, new // old) for old, new in zip(x.shape, shape, strict=True)]
-    spaced = c.reshape(x, [n for old, _ in pairs for n in (old, 1)])
-    return c.reshape(c.expand(spaced, [n for pair in pairs for n in pair]), shape)
+    return _repeat(c, x, each=True)

@@ -27,6 +27,20 @@ def as_image(c: Context, x: Tensor) -> Tensor:
     return c.reshape(x, (*x.shape[:2], 1, x.shape[2])) if x.rank == 3 else x
 
 
+def same_padding(
+    plane: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    mode: str,
+) -> tuple[list[int], list[int]]:
+    """What SAME_UPPER or SAME_LOWER puts before and after each axis."""
+    axes = zip(plane, kernel, strides, dilations, strict=True)
+    totals = [max(0, (n - 1) // s * s + (k - 1) * d + 1 - n) for n, k, s, d in axes]
+    before = [(total + (mode == "SAME_LOWER")) // 2 for total in totals]
+    return before, [total - first for total, first in zip(totals, before, strict=True)]
+
+
 def read_window(c: Context, image: Tensor, kernel: Sequence[int]) -> Window:
     def pair(values: Sequence[int] | None, default: int) -> tuple[int, int]:
         padded = (default, default, *(values or ()))
@@ -35,12 +49,9 @@ def read_window(c: Context, image: Tensor, kernel: Sequence[int]) -> Window:
     size = pair(kernel, 1)
     strides, dilations = pair(c.attribute("strides"), 1), pair(c.attribute("dilations"), 1)
     mode = c.attribute("auto_pad", "NOTSET")
-    pads = c.attribute("pads", ()) if mode == "NOTSET" else ()
-    before, after = list(pair(pads[: len(kernel)], 0)), list(pair(pads[len(kernel) :], 0))
     if mode in ("SAME_UPPER", "SAME_LOWER"):
-        for i, length in enumerate(image.shape[2:]):
-            span = (size[i] - 1) * dilations[i] + 1
-            total = max(0, (length - 1) // strides[i] * strides[i] + span - length)
-            before[i] = (total + (mode == "SAME_LOWER")) // 2
-            after[i] = total - before[i]
+        before, after = same_padding(image.shape[2:], size, strides, dilations, mode)
+    else:
+        pads = c.attribute("pads", ()) if mode == "NOTSET" else ()
+        before, after = list(pair(pads[: len(kernel)], 0)), list(pair(pads[len(kernel) :], 0))
     return Window(size, strides, dilations, (before[0], before[1], after[0], after[1]))
