@@ -83,6 +83,13 @@ def test_profile_names_the_first_layer_that_goes_wrong(anesim, folder):
     assert "--calibrate" in anesim("profile", "model.onnx", "-i", "x.npy", *golden, status=1).stdout
 
 
+def test_a_whole_number_for_the_largest_error_is_a_percentage(anesim):
+    g = Writer()
+    save(g.model(g.Sub(g.Add(g.Relu(g.Add(g.input("x", (4, 32)), 300.0)), 1.0), 301.0)))
+    command = ("profile", "model.onnx", "-i", "x.npy", "--backend", "golden", "--max-error", "1")
+    assert "errs by over 0.01" in anesim(*command, status=1).stderr
+
+
 def test_free_dimensions_come_from_an_option_or_an_example(anesim):
     g = Writer()
     onnx.save(g.model(g.Relu(g.input("x", ("batch", 8)))), "model.onnx")

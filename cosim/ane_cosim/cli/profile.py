@@ -29,6 +29,9 @@ from ane_golden import InputError, MismatchError, Program, load_program, write_a
 if TYPE_CHECKING:
     from ane_compiler import CompiledModel
 
+_INT8_UTILISATION = 2.0
+_LARGEST_ERROR = 0.99
+
 
 def profile(
     path: Annotated[
@@ -72,7 +75,8 @@ def profile(
     from ane_cosim.cli.terminal import new_table, note_fallback, print_table, show_progress
 
     config = configure(preset, cores, lanes)
-    least, most = _share("--min-utilization", min_utilization), _share("--max-error", max_error)
+    least = _share("--min-utilization", min_utilization, _INT8_UTILISATION)
+    most = _share("--max-error", max_error, _LARGEST_ERROR)
     if least is not None and backend is Backend.GOLDEN:
         raise InputError("--min-utilization needs cycles: use the cosim backend")
     if most is not None and not inputs:
@@ -129,8 +133,8 @@ def profile(
         )
 
 
-def _share(option: str, text: str | None) -> float | None:
-    """A fraction, or a percentage: with a sign, or above the 2 that INT8 can reach."""
+def _share(option: str, text: str | None, largest: float) -> float | None:
+    """A fraction, or a percentage: with a sign, or too large to be meant as a fraction."""
     if text is None:
         return None
     try:
@@ -139,4 +143,4 @@ def _share(option: str, text: str | None) -> float | None:
         value = -1
     if not 0 <= value <= 200:
         raise InputError(f"{option} takes a fraction or a percentage, as in 0.5 or 50%")
-    return value / 100 if text.endswith("%") or value > 2 else value
+    return value / 100 if text.endswith("%") or value > largest else value

@@ -1,6 +1,6 @@
 """Running and profiling what the compiler makes."""
 
 from ane_cosim.models.profiling import Layer, Profile, profile
-from ane_cosim.models.running import run_model
+from ane_cosim.models.running import OverflowWarning, run_model
 
-__all__ = ["Layer", "Profile", "profile", "run_model"]
+__all__ = ["Layer", "OverflowWarning", "Profile", "profile", "run_model"]

@@ -1,6 +1,7 @@
 """Each layer's speed, from the hardware's counters, and its accuracy, from the golden model."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +11,7 @@ import numpy as np
 from ane_cosim.driver import TaskCounters
 from ane_cosim.host import DramTiming
 from ane_cosim.models.accuracy import TaskAccuracy, model_accuracy, program_accuracy
-from ane_cosim.models.running import run_model
+from ane_cosim.models.running import OverflowWarning, run_model
 from ane_cosim.progress import Progress
 from ane_cosim.runner import run
 from ane_cosim.session import DEFAULT_SECONDS
@@ -128,7 +129,8 @@ def profile(
         if isinstance(model, Program):
             result = run(model, arrays, config, **options)
         else:
-            result = run_model(model, arrays, config, **options)
+            with warnings.catch_warnings(action="ignore", category=OverflowWarning):
+                result = run_model(model, arrays, config, **options)
         counters, name = result.counters, result.simulator
 
     bandwidth = min((dram and dram.bytes_per_cycle) or config.bus_bytes, config.bus_bytes)

@@ -55,6 +55,8 @@ def table(profile: Profile) -> tuple[list[str], list[list[str]]]:
 
 def findings(profile: Profile) -> list[str]:
     config, wrong = profile.config, profile.first_wrong
+    if not profile.layers:
+        return ["No node runs on the engine, so there is nothing to profile."]
     lines = ["Backend: the golden model; no hardware was simulated, so there are no cycles."]
     if profile.simulator:
         lines = [

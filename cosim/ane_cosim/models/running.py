@@ -1,7 +1,8 @@
 """Runs a compiled model: its programs on the engine, and any nodes between them on the host."""
 
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Literal
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from ane_cosim.host import DramTiming
 from ane_cosim.progress import Progress
-from ane_cosim.runner import RunResult, run, run_in
+from ane_cosim.runner import RunResult, check_l2, run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session
-from ane_golden import InputError, Program
+from ane_golden import InputError, Machine, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import PRESETS, Config
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 Engine = Callable[["EngineStage", dict[str, Array]], Mapping[str, Array]]
 
 _LOWEST = float(np.finfo(np.float16).min)
+
+
+class OverflowWarning(RuntimeWarning):
+    """A run finished, but something in it left the accumulator's range or FP16's."""
 
 
 def run_model(
@@ -42,8 +47,12 @@ def run_model(
     """As `ane_cosim.run`. Cycles and counters are those of all the model's programs together."""
     if backend not in ("cosim", "golden"):
         raise InputError(f"no backend is called {backend!r}: use cosim or golden")
+    if backend == "golden" and waves is not None:
+        raise InputError("the golden model has no waveform: use the cosim backend")
     config = config or PRESETS["small" if backend == "cosim" else "m1"]
     results: list[RunResult] = []
+    saturated: list[int] = []
+    infinite: list[str] = []
     with (
         Session(config, simulator=simulator, dram=dram, waves=waves, progress=progress)
         if backend == "cosim"
@@ -52,16 +61,27 @@ def run_model(
 
         def execute(program: Program, arrays: Inputs) -> RunResult:
             if session is None:
-                return run(program, arrays, config, backend="golden", waves=waves)
-            return run_in(
+                check_l2(program, config)
+                image = place(program, arrays)
+                tasks = Machine(config.l2_bytes).steps(image.memory, image.submission)
+                saturated.extend(task.saturated for task in tasks)
+                return RunResult(outputs=image.outputs(), backend=backend, config=config)
+            result = run_in(
                 session, program, arrays, cycle_limit=cycle_limit, seconds=seconds, check=check
             )
+            # The hardware's log keeps only the last tasks of a long program.
+            saturated.extend([0] * (program.task_count - len(result.counters)))
+            saturated.extend(counters.saturated for counters in result.counters)
+            return result
 
         def engine(stage: "EngineStage", arrays: dict[str, Array]) -> Mapping[str, Array]:
             results.append(execute(stage.program, arrays))
-            return results[-1].outputs
+            written = results[-1].outputs
+            infinite.extend(name for name, array in written.items() if np.isinf(array).any())
+            return written
 
         outputs = run_stages(model, inputs, engine)
+    _warn_of_overflow(model, saturated, [name for name in outputs if name in infinite])
     if not results:
         return RunResult(outputs=outputs, backend="host", config=config)
     if session is None:
@@ -77,6 +97,19 @@ def run_model(
         macs=sum(result.macs or 0 for result in results),
         counters=tuple(counters for result in results for counters in result.counters),
     )
+
+
+def _warn_of_overflow(
+    model: "CompiledModel", saturated: Sequence[int], infinite: Sequence[str]
+) -> None:
+    tasks = zip(model.placement.tasks, saturated, strict=False)
+    if first := next((task for task, count in tasks if count), None):
+        problem = f"sums in node {first.node!r} passed the accumulator's range"
+    elif infinite:
+        problem = f"output {infinite[0]!r} holds infinities, as FP16 ends at 65504"
+    else:
+        return
+    warnings.warn(f"{problem}; `anesim profile` shows each layer's error", OverflowWarning, 3)
 
 
 def run_stages(model: "CompiledModel", inputs: Inputs, engine: Engine) -> dict[str, Array]:
