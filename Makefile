@@ -71,6 +71,11 @@ operators: env
 	$(BIN)/python -m pip install --quiet --editable ".[examples]"
 	touch $@
 
+# Everything in docs/performance.md but ResNet-18. Run it on an idle machine.
+.PHONY: bench
+bench: env
+	$(BIN)/anesim bench hardware simulation stock $(ARGS)
+
 .PHONY: gallery bench-waves
 gallery: env
 	$(BIN)/python waveforms/make_gallery.py
