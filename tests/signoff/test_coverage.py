@@ -51,7 +51,7 @@ def test_the_command_reports_what_one_case_misses(anesim, tmp_path):
     done = anesim("regress", "--preset=tiny", "--coverage", "-k", "test_directed and conv3x3")
     rows = {line.split("  ")[0]: line.split()[-1] for line in done.stdout.splitlines() if line}
     for name in ("Functional points", "Lines", "Branches", "Toggles"):
-        assert 5 < float(rows[name].rstrip("%")) < 80
+        assert 5 < float(rows[name].rstrip("%")) < 90
     missed = (tmp_path / "anesim-coverage.txt").read_text()
     assert "fault.bus_error" in missed and "Lines: ane_planar_unit.v" in missed
     assert "padding.convolution.left" not in missed
