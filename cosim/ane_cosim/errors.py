@@ -1,4 +1,4 @@
-"""The one error that co-simulation adds to those in `ane_golden.errors`."""
+"""The error of a run that hangs. The others are in `ane_golden.errors`."""
 
 from ane_golden import MismatchError
 

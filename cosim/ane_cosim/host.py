@@ -149,13 +149,19 @@ async def submit_and_wait(driver: Driver, job: Job) -> float:
 
 
 async def read_back(pins: Pins, driver: Driver, image: bytes, seconds: float) -> Record:
-    """Take the events, the fault and the counters from an idle engine, checking the interrupt."""
+    """As `take_record`, and check that the interrupt rose and then fell."""
     if await pins.tick("irq") != (1,):
         raise MismatchError("the engine finished without raising its interrupt")
-    events, fault_events = await driver.collect()
-    fault = await driver.take_fault()
+    record = await take_record(driver, image, seconds)
     if await pins.tick("irq") != (0,):
         raise MismatchError("the interrupt stayed high after it was acknowledged")
+    return record
+
+
+async def take_record(driver: Driver, image: bytes, seconds: float) -> Record:
+    """Take the events, the fault and the counters from an idle engine."""
+    events, fault_events = await driver.collect()
+    fault = await driver.take_fault()
     end = await driver.tasks_logged()
     kept = min(sum(event.tasks for event in events), (await driver.identify()).log_depth)
     return Record(

@@ -82,7 +82,7 @@ def run(
         if waves is not None:
             raise InputError("the golden model has no waveform: use the cosim backend")
         config = config or PRESETS["m1"]
-        _check_l2(program, config)
+        check_l2(program, config)
         outputs = run_program(program, inputs, l2_bytes=config.l2_bytes)
         return RunResult(outputs=outputs, backend=backend, config=config)
     if backend != "cosim":
@@ -104,7 +104,7 @@ def run_in(
     check: bool = True,
 ) -> RunResult:
     """As `run`, on a simulator that stays up between programs. L2 keeps its contents."""
-    _check_l2(program, session.config)
+    check_l2(program, session.config)
     image = place(program, inputs)
     checked = session.check(
         image.memory,
@@ -129,7 +129,8 @@ def run_in(
     )
 
 
-def _check_l2(program: Program, config: Config) -> None:
+def check_l2(program: Program, config: Config) -> None:
+    """Refuse a program that needs more L2 than `config` has, and name the presets that fit."""
     if (needed := program.l2_bytes) > config.l2_bytes:
         fitting = [name for name, preset in PRESETS.items() if preset.l2_bytes >= needed]
         remedy = f"use the preset {' or '.join(fitting)}" if fitting else "no preset has that much"

@@ -133,6 +133,12 @@ def test_a_unit_stands_alone(tool, tmp_path, unit):
     tool("iverilog", "-g2005", "-tnull", "-f", f"{top.stem}.f", cwd=tmp_path)
 
 
+def test_a_unit_by_its_name(tmp_path):
+    assert export(tmp_path, TINY, "accumulator")[0].stem == "ane_accumulator"
+    with pytest.raises(InputError, match="use engine, lane"):
+        export(tmp_path, TINY, "alu")
+
+
 def test_a_new_export_replaces_the_old_and_keeps_the_users_files(bundle, tmp_path):
     (bundle / "tb/mine.v").write_text("// mine\n")
     (bundle / "ane_core.v").write_text("// edited\n")
@@ -164,7 +170,7 @@ def test_it_never_replaces_a_bundle_with_another_prefix(bundle):
     [
         (["-o", "b", "--prefix", "2 fast"], "cannot start a Verilog name"),
         (["-o", "b", "--program", "absent.anec"], "absent.anec"),
-        (["-o", "b", "--program", "large.anec", "--preset", "tiny"], "bytes of L2"),
+        (["-o", "b", "--program", "large.anec", "--preset", "tiny"], "of L2, and this"),
         (["-o", "b", "--program", "large.anec", "--unit", "lane"], "only the engine"),
         (["-o", "large.anec", "--unit", "lane"], "large.anec is not a folder"),
     ],

@@ -12,7 +12,7 @@ from ane_cosim.driver import Driver, Hardware, Request, TaskCounters
 from ane_cosim.errors import LimitReached
 from ane_cosim.fpga.link import Link
 from ane_cosim.fpga.toolchain import install_hint
-from ane_cosim.host import Record
+from ane_cosim.host import Record, take_record
 from ane_cosim.scoreboard import Mismatch, compare, predict
 from ane_cosim.session import request_for
 from ane_golden import (
@@ -141,16 +141,7 @@ class Board:
         await driver.push(request)
         await driver.wait()
         elapsed = time.perf_counter() - start
-        events, fault_events = await driver.collect()
-        logged = range(await driver.tasks_logged())[-self.hardware.log_depth :]
-        return Record(
-            image=self.link.dump(len(memory.data)),
-            events=events,
-            fault_events=fault_events,
-            fault=await driver.take_fault(),
-            counters=[await driver.counters(position) for position in logged],
-            seconds=elapsed,
-        )
+        return await take_record(driver, self.link.dump(len(memory.data)), elapsed)
 
     def close(self) -> None:
         self._port.close()

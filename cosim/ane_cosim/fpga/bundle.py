@@ -23,7 +23,7 @@ _REMEDY = "move it, or name another folder"
 def export(
     folder: str | os.PathLike[str],
     config: Config,
-    unit: Unit = Unit.ENGINE,
+    unit: Unit | str = Unit.ENGINE,
     *,
     prefix: str = "ane_",
     program: Program | str | os.PathLike[str] | None = None,
@@ -33,7 +33,9 @@ def export(
 
     The engine's testbench runs `program`, or a built-in one, on `inputs`, or on a fixed pattern.
     """
-    folder, test = Path(folder), None
+    if unit not in list(Unit):
+        raise InputError(f"no unit is called {unit!r}: use {', '.join(Unit)}")
+    folder, unit, test = Path(folder), Unit(unit), None
     check_prefix(prefix)
     if unit is Unit.ENGINE:
         if program is not None and not isinstance(program, Program):

@@ -4,7 +4,8 @@ import numpy as np
 
 from ane_cosim.cycle_limit import default_cycle_limit
 from ane_cosim.host import DramTiming
-from ane_golden import Builder, Format, Image, InputError, LimitError, Machine, Port, Program, place
+from ane_cosim.runner import check_l2
+from ane_golden import Builder, Format, Image, LimitError, Machine, Port, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
@@ -43,11 +44,7 @@ def pattern_inputs(program: Program) -> list[Array]:
 
 
 def make_vectors(config: Config, program: Program, inputs: Inputs | None) -> Vectors:
-    if program.l2_bytes > config.l2_bytes:
-        raise InputError(
-            f"the program needs {program.l2_bytes:,} bytes of L2, and this configuration has "
-            f"{config.l2_bytes:,}: use a larger preset"
-        )
+    check_l2(program, config)
     size = len(program.descriptors) + len(program.constants) + sum(program.buffers.values())
     if size > MAX_TESTBENCH_BYTES:
         raise LimitError(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import pkgutil
-import re
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,16 +11,16 @@ from typing import Any
 
 from ane_cosim.sim import cache
 from ane_cosim.sim.own_verilog import substitute
+from ane_hdl.export.ports import ports_of
 
 STORAGE_VERILOG = Path(__file__).parent.parent / "harness" / "storage.v"
 _SOURCE_PACKAGES = ("ane_hdl", "ane_golden.regmap", "ane_cosim.harness")
-_PORT = re.compile(r"^  (input|output) (?:wire|reg) (?:\[\d+:0\] )?(\w+)", re.MULTILINE)
 
 
 def top_ports(modules: dict[str, str]) -> dict[str, bool]:
     """The top module's ports, and whether each is an input."""
     top = next(iter(modules.values()))
-    return {name: direction == "input" for direction, name in _PORT.findall(top)}
+    return {port.name: port.is_input for port in ports_of(top)}
 
 
 def _source_digest() -> str:
@@ -54,7 +53,6 @@ class Design:
     """Files whose modules take the place of the design's own."""
     coverage: Path | None = None
     """A folder, in which Verilator leaves a file of line and toggle counts after each run."""
-
     main: Path | None = None
     """C++ in place of cocotb's `main`, which it may include as cocotb_main.cpp."""
 
