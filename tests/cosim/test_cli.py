@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from ane_cosim.cli.run import read_inputs
+from ane_cosim.cli.files import read_inputs
 from ane_golden import Builder, Fault, InputError, convolution, run_program, save_program
 from ane_golden.generator import faulting_case
 
@@ -58,6 +58,9 @@ def test_overflow_warns(anesim, conv_files, tmp_path):
         ("conv.anec -i x.npy --preset m9", 2, "tiny, small"),
         ("conv.anec -i x.npy --waves x.npy/w.vcd", 2, "not a writable folder"),
         ("conv.anec -i x.npy --waves conv.anec", 2, "named twice"),
+        ("conv.anec -i in0=x.npy --waves x.npy", 2, "named twice"),
+        ("conv.anec -i x.npy --waves loop", 2, "cannot write loop"),
+        ("conv.anec -i in0=~no-such-user/x.npy", 2, "cannot read ~no-such-user"),
         ("fault.anec -i fault.npy", 2, "task 1: unimplemented mode: task_type"),
         ("conv.anec -i x.npy --sim verilator", 3, "verilator was not found"),
     ],
@@ -66,6 +69,7 @@ def test_bad_input(anesim, conv_files, tmp_path, arguments, status, cause):
     (tmp_path / "short.anec").write_bytes((tmp_path / "conv.anec").read_bytes()[:4200])
     np.save(tmp_path / "wrong.npy", np.ones((2, 2)))
     np.save(tmp_path / "pickle.npy", np.array([{}]), allow_pickle=True)
+    (tmp_path / "loop").symlink_to("loop")
     case = faulting_case(Fault.UNIMPLEMENTED_MODE)
     save_program(case.program, tmp_path / "fault.anec")
     np.save(tmp_path / "fault.npy", case.inputs["in0"])
@@ -74,6 +78,12 @@ def test_bad_input(anesim, conv_files, tmp_path, arguments, status, cause):
     done = anesim("run", *arguments.split(), "-o", "out.npz", status=status, **tools)
     assert cause in done.stderr and len(done.stderr.splitlines()) <= 2
     assert set(tmp_path.iterdir()) == before
+
+
+def test_regress_refuses_bad_input_before_any_case(anesim):
+    beyond = anesim("regress", *TINY, "--waves", "--waves-scope", "core5", status=2)
+    assert "cannot trace core5" in beyond.stderr and not beyond.stdout
+    assert "not a folder" in anesim("regress", ANESIM_CORPUS="absent", status=2).stderr
 
 
 def test_cycle_limit_fails_the_run(anesim, conv_files, tmp_path):

@@ -7,8 +7,15 @@ from typing import Annotated
 
 import typer
 
+from ane_cosim.cli.files import (
+    InputFiles,
+    OutputFile,
+    check_writable,
+    input_paths,
+    read_inputs,
+    save_outputs,
+)
 from ane_cosim.cli.hardware import Cores, Json, Lanes, configure
-from ane_cosim.cli.run import check_writable, read_inputs, save_outputs
 from ane_cosim.cli.synth import Keep, Seed, print_resources
 from ane_golden import MismatchError, load_program
 from ane_hdl.config import KIB
@@ -60,13 +67,8 @@ def build(
 def run(
     program: Annotated[Path, typer.Argument(metavar="PROGRAM", help="An .anec or .hwx.")],
     port: Annotated[str, typer.Option(metavar="DEVICE", help="Such as /dev/ttyUSB0 or COM3.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT.npz", help="Gets the outputs, by name.")
-    ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", metavar="[NAME=]IN.npy", help="In order, or by name."),
-    ] = None,
+    output: OutputFile,
+    inputs: InputFiles = None,
     timeout: Annotated[
         float,
         typer.Option(metavar="SECONDS", min=0.1, max=3600, help="For each answer, and the run."),
@@ -76,7 +78,7 @@ def run(
     """Run a program over a serial port, and compare it with the golden model."""
     from ane_cosim.fpga.board import Board
 
-    check_writable([output], reading=[program])
+    check_writable([output], reading=[program, *input_paths(inputs)])
     loaded = load_program(program)
     arrays = read_inputs(inputs or [], [each.name for each in loaded.inputs])
     with Board(port, patience=timeout) as device:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ane_cosim.cli.files import read_inputs
 from ane_cosim.cli.hardware import Cores, Lanes, Preset, Sim, configure
-from ane_cosim.cli.run import read_inputs
 from ane_golden import InputError, load_program
 from ane_hdl.export.units import Unit
 

@@ -12,9 +12,10 @@ import typer
 
 from ane_cosim.benches.settings import Settings, Shard
 from ane_cosim.cli import trace_options
+from ane_cosim.cli.files import check_writable
 from ane_cosim.cli.hardware import DEFAULT_PRESET, Cores, Lanes, Preset, Sim, configure
-from ane_cosim.cli.run import check_writable
 from ane_cosim.sim.tools import SimulatorName, find_simulator
+from ane_cosim.waves.plan import Plan
 from ane_golden import InputError, MismatchError, ToolError, atomic_path, write_atomically
 
 if TYPE_CHECKING:
@@ -71,11 +72,17 @@ def regress(
     check_writable([junit, WAVES_FOLDER / "case.vcd" if waves else None])
     check_writable([COVERAGE_FILE if coverage else None])
     folder = WAVES_FOLDER.resolve()
-    trace_options.tracing(folder if waves else None, waves_scope, waves_task, waves_cycles, None)
+    tracing = trace_options.tracing(
+        folder if waves else None, waves_scope, waves_task, waves_cycles, None
+    )
+    if (corpus := os.environ.get("ANESIM_CORPUS")) and not Path(corpus).is_dir():
+        raise InputError(f"ANESIM_CORPUS names {corpus}, which is not a folder: mend or unset it")
     simulator = find_simulator(sim)
     note_fallback(simulator, sim)
     if simulator.name is not SimulatorName.VERILATOR and (preset, cores, lanes) == (None,) * 3:
         preset, config = "tiny", configure("tiny", None, None)
+    if tracing:
+        Plan.of(tracing, config)  # refuses a core or a lane that this engine lacks
     settings = Settings(
         preset=preset or DEFAULT_PRESET,
         config=config,
@@ -87,7 +94,7 @@ def regress(
     replaced = _replaced_modules(settings) if verilog else ""
     arguments = [str(_BENCHES), f"--config-file={_BENCHES / 'pytest.ini'}", "--capture=no"]
     arguments += [*settings.options("--ane-"), f"--ane-shard={shard}"]
-    arguments += [f"-k{' ' + pattern}"] if pattern else []
+    arguments += [f"-k {pattern}"] if pattern else []
     arguments += [f"--ane-diagnose={folder}", *([f"--ane-waves={folder}"] if waves else [])]
     limits = {"scope": waves_scope, "task": waves_task, "cycles": waves_cycles}
     arguments += [f"--ane-waves-{k}={value}" for k, value in limits.items() if value is not None]
@@ -182,6 +189,8 @@ def _report(results: "Results") -> None:
         print(f"Skipped: {reason}")
     for failure in results.failures[:_FAILURES_SHOWN]:
         print(f"\nFAILED {failure.case}: {failure.message}")
+    if (more := len(results.failures) - _FAILURES_SHOWN) > 0:
+        print(f"\n{more} more failed; --junit FILE lists them all.")
     passed, failed = sum(bench.passed for bench in benches), len(results.failures)
     print(f"\n{passed} passed, {failed} failed, {sum(b.skipped for b in benches)} skipped")
     sys.stdout.flush()

@@ -1,31 +1,37 @@
 """`anesim run`."""
 
 import json
-import os
 import shlex
 import sys
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from ane_compiler import is_model
 from ane_cosim import runner
 from ane_cosim.cli import models, trace_options
+from ane_cosim.cli.files import (
+    InputFiles,
+    OutputFile,
+    check_writable,
+    input_paths,
+    read_inputs,
+    save_outputs,
+)
 from ane_cosim.cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
 from ane_cosim.host import DramTiming
 from ane_cosim.models import run_model
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_cosim.sim.tools import find_simulator
-from ane_golden import InputError, MismatchError, atomic_path, load_array, load_program
-from ane_golden.fp16 import Array
+from ane_golden import MismatchError, load_program
 from ane_golden.limits import M1_L2_BYTES
+
+__all__ = ["Backend", "check_writable", "read_inputs", "run"]
 
 
 class Backend(StrEnum):
@@ -38,13 +44,8 @@ def run(
         Path,
         typer.Argument(metavar="PROGRAM|MODEL", help="An .anec or .hwx; an .onnx or .mlpackage."),
     ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT.npz", help="Gets the outputs, by name.")
-    ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", metavar="[NAME=]IN.npy", help="In order, or by name."),
-    ] = None,
+    output: OutputFile,
+    inputs: InputFiles = None,
     preset: Preset = None,
     cores: Cores = None,
     lanes: Lanes = None,
@@ -75,7 +76,7 @@ def run(
 
     sized = backend is Backend.COSIM or (preset, cores, lanes) != (None, None, None)
     config = configure(preset, cores, lanes) if sized else None
-    check_writable([output, waves], reading=[program])
+    check_writable([output, waves], reading=[program, *input_paths(inputs)])
     tracing = trace_options.tracing(waves, waves_scope, waves_task, waves_cycles, waves_limit)
     execute: Callable[..., runner.RunResult]
     if is_model(program):
@@ -117,54 +118,6 @@ def run(
     if result.mismatch:
         command = shlex.join(["anesim", *sys.argv[1:]])
         raise MismatchError(f"{result.mismatch.message}\nReproduce: {command}")
-
-
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-    """Load `NAME=FILE` arguments by name; the others fill the remaining `names` in order."""
-    files: dict[str, str] = {}
-    unnamed = []
-    for argument in arguments:
-        # Names and paths can both hold "=".
-        name = max((n for n in names if argument.startswith(f"{n}=")), key=len, default=None)
-        if name is None and "=" in argument and not Path(argument).exists():
-            name = argument.partition("=")[0]
-        if name is None:
-            unnamed.append(argument)
-        elif name in files:
-            raise InputError(f"input {name!r} is given twice")
-        else:
-            files[name] = argument[len(name) + 1 :]
-    remaining = [name for name in names if name not in files]
-    if len(unnamed) > len(remaining):
-        expected = ", ".join(names) or "none"
-        raise InputError(f"got {len(arguments)} input(s); the program's inputs are: {expected}")
-    files |= dict(zip(remaining, unnamed, strict=False))
-    return {name: load_array(Path(file).expanduser()) for name, file in files.items()}
-
-
-def check_writable(paths: Sequence[Path | None], *, reading: Sequence[Path] = ()) -> None:
-    """Refuse now what would otherwise fail, or destroy a file, after a long simulation."""
-    taken = {path.resolve() for path in reading}
-    for path in filter(None, paths):
-        target = path.resolve()
-        if target in taken:
-            raise InputError(f"{path} is named twice: give each file a path of its own")
-        taken.add(target)
-        if target.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder; name a file")
-        if target.exists() and not target.is_file():
-            continue
-        folder = next(parent for parent in target.parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"cannot write {path}: {folder} is not a writable folder")
-
-
-def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    """As `numpy.savez`, which would add a suffix, and could not store an output named `file`."""
-    with atomic_path(path) as staging, zipfile.ZipFile(staging, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def summary(result: runner.RunResult) -> dict[str, Any]:

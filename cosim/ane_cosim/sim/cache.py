@@ -24,7 +24,8 @@ _STAGING = ".partial-"
 
 def cache_folder() -> Path:
     root = os.environ.get("ANESIM_CACHE") or platformdirs.user_cache_dir("ane-cosim")
-    return Path(root).expanduser().resolve() / "builds-v1"
+    # pathlib would raise for an unknown user.
+    return Path(os.path.realpath(os.path.expanduser(root))) / "builds-v1"  # noqa: PTH111
 
 
 def entry_path(kind: str, *ingredients: object) -> Path:
