@@ -27,7 +27,7 @@ def cases(path):
         ("--cores 1 --lanes 8 --seed 1 --random-cases 100", f"{ENGINE} or corpus_bench"),
         ("--cores 3 --lanes 16 --seed 2 --random-cases 100", f"{ENGINE} or corpus_bench"),
         ("--preset fpga --seed 3 --random-cases 50", ENGINE),
-        ("--preset tiny --seed 4 --random-cases 100", ENGINE),
+        ("--preset tiny --seed 4 --random-cases 100", f"{ENGINE} or corners or host_bench"),
     ],
     ids=["m1", "small", "1x8", "3x16", "fpga", "tiny"],
 )

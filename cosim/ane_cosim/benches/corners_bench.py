@@ -12,6 +12,7 @@ from ane_cosim.session import request_for
 from ane_golden import Builder, Fault, Format, Program, Tensor, convolution, place, tables
 from ane_golden.assembler import link
 from ane_golden.regmap.modes import (
+    DMA_ALIGNMENT,
     FP16_INFINITY,
     L2_ALIGNMENT,
     LOGICAL_CORES,
@@ -20,6 +21,7 @@ from ane_golden.regmap.modes import (
     TableShape,
     TableWord,
 )
+from ane_golden.tensor import align
 
 _SIGNALLING_NAN = FP16_INFINITY + 1
 
@@ -123,7 +125,7 @@ def test_counters_count_no_more_than_happened(engine: EngineBench) -> None:
     [counted] = _expect(Fault.NONE, program, engine).counters
     beat = engine.session.config.bus_bytes
     for name, most in {
-        "descriptor_bytes": size + 2 * beat,
+        "descriptor_bytes": align(size, DMA_ALIGNMENT),
         "kernel_bytes": task.per_core("coeff_size")[0] + beat,
         "source_bytes": beat,
         "result_bytes": beat,

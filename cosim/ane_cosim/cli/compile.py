@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from ane_cosim.cli.files import check_writable, input_paths
 from ane_cosim.cli.hardware import Json, Preset, configure
 from ane_cosim.cli.models import Calibrate, Dims, Rewrite, compile_file, print_placement
-from ane_cosim.cli.run import check_writable
 from ane_golden import save_program
 from ane_golden.program import SCRATCH_BAR
 
@@ -30,7 +30,7 @@ def compile(
 ) -> None:
     """Compile a model to a program that fits the preset's L2, and say where each node went."""
     config = configure(preset, None, None)
-    check_writable([output], reading=[model])
+    check_writable([output], reading=[model, *input_paths(inputs)])
     compiled, _ = compile_file(
         model,
         inputs,

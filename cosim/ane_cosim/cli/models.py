@@ -12,6 +12,7 @@ import typer
 
 from ane_compiler import PlacementError, require_onnx
 from ane_compiler.errors import printable
+from ane_cosim.cli.files import read_inputs
 from ane_golden import InputError
 from ane_golden.fp16 import Array
 
@@ -48,8 +49,6 @@ def compile_file(
     as_json: bool,
 ) -> tuple["CompiledModel", dict[str, Array]]:
     """The compiled model, and the arrays that `arguments` name."""
-    from ane_cosim.cli.run import read_inputs
-
     require_onnx()
     from ane_compiler.compile import compile_model, input_names, read_model
 

@@ -8,6 +8,7 @@ import typer
 
 from ane_compiler import is_model
 from ane_cosim import models
+from ane_cosim.cli.files import check_writable, input_paths, read_inputs
 from ane_cosim.cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
 from ane_cosim.cli.models import (
     AllowHost,
@@ -18,7 +19,7 @@ from ane_cosim.cli.models import (
     refuse_model_options,
     remarks,
 )
-from ane_cosim.cli.run import Backend, check_writable, read_inputs
+from ane_cosim.cli.run import Backend
 from ane_cosim.host import DramTiming
 from ane_cosim.models import reports
 from ane_cosim.models.profiling import DEFAULT_MAX_ERROR
@@ -81,7 +82,7 @@ def profile(
         raise InputError("--min-utilization needs cycles: use the cosim backend")
     if most is not None and not inputs:
         raise InputError("--max-error needs inputs: give them with -i")
-    check_writable([html], reading=[path])
+    check_writable([html], reading=[path, *input_paths(inputs)])
     subject: CompiledModel | Program
     if is_model(path):
         subject, arrays = compile_file(

@@ -31,8 +31,6 @@ from ane_cosim.sim.tools import find_simulator
 from ane_golden import MismatchError, load_program
 from ane_golden.limits import M1_L2_BYTES
 
-__all__ = ["Backend", "check_writable", "read_inputs", "run"]
-
 
 class Backend(StrEnum):
     COSIM = "cosim"

@@ -9,8 +9,8 @@ import typer
 
 import ane_waveforms
 from ane_cosim.cli import waves_output as output
+from ane_cosim.cli.files import check_writable
 from ane_cosim.cli.hardware import Json
-from ane_cosim.cli.run import check_writable
 from ane_cosim.cli.terminal import show_progress
 from ane_golden import InputError, MismatchError, tables, write_atomically
 from ane_waveforms import Summary, Trace, Window
