@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,6 +26,9 @@ from ane_waveforms import Window
 CASE_SECONDS = 1800.0
 SETTINGS = pytest.StashKey[Settings]()
 _TOOL_FAILED = pytest.StashKey[bool]()
+_SAMPLED_VARIANTS = 4
+_NEVER_SAMPLED = ("event_overflow", "eight_queues", "work_arrives", "int8_reading")
+"""Each takes over 10,000 cycles."""
 Running = TypeVar("Running", Session, Simulation)
 
 
@@ -66,8 +70,21 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.stash[SETTINGS].simulator == "amaranth" and not config.option.keyword:
+        _skip_all_but_a_sample(items)
     shard = Shard.parse(config.option.ane_shard)
     items[:] = [item for position, item in enumerate(items) if shard.holds(position)]
+
+
+def _skip_all_but_a_sample(items: list[pytest.Item]) -> None:
+    """Keeps a few variants of each case, evenly spread. Random programs have their own count."""
+    skip = pytest.mark.skip("Amaranth's simulator runs a sample of the cases; -k selects any")
+    for function, group in groupby(items, lambda item: item.name.partition("[")[0]):
+        variants = list(group)
+        step = 1 if function == "test_random" else -(-len(variants) // _SAMPLED_VARIANTS)
+        for position, item in enumerate(variants):
+            if position % step or any(part in item.name for part in _NEVER_SAMPLED):
+                item.add_marker(skip)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
