@@ -59,7 +59,8 @@ def implement(
     tools.run("yosys", "-q", "-l", "ecp5.log", "top.ys")
     resources = Ecp5Resources.from_cells(flow.counted_cells(tools, "top", "top"))
     _require_fit(resources)
-    routed = flow.route(tools, "--lpf", "top.lpf", "--textcfg", "top.config", mhz=mhz, seed=seed)
+    board_files = ("--lpf", "top.lpf", "--textcfg", "top.config")
+    routed = flow.route(tools, *board_files, mhz=mhz, seed=seed, crowded=resources.crowded)
     if routed.fmax_mhz < mhz:
         raise MismatchError(
             f"the design routed at {routed.fmax_mhz} MHz, short of its {mhz} MHz clock, so no "

@@ -82,7 +82,8 @@ def synthesise(
         crowded, routed = route and unit is Unit.ENGINE, None
         resources = flow.map_to_ecp5(tools, modules, flatten=route, crowded=crowded)
         if route and not resources.excess():
-            routed = flow.route(tools, mhz=_TARGET_MHZ.get(unit, _SMALL_UNIT_MHZ), seed=seed)
+            mhz = _TARGET_MHZ.get(unit, _SMALL_UNIT_MHZ)
+            routed = flow.route(tools, mhz=mhz, seed=seed, crowded=resources.crowded)
         return SynthesisReport(
             unit=unit,
             config=config,

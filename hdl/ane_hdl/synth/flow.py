@@ -110,8 +110,10 @@ def counted_cells(tools: Tools, name: str, top: str) -> dict[str, int]:
     return cells
 
 
-def route(tools: Tools, *options: str, mhz: float, seed: int) -> Routed:
+def route(tools: Tools, *options: str, mhz: float, seed: int, crowded: bool) -> Routed:
     """Place and route `top.json`, aiming at `mhz`. Missing that is a result, not an error."""
+    # The default placer needs half a minute an iteration in a device that is three quarters full.
+    options += ("--placer", "static") if crowded else ()
     tools.run(
         "nextpnr-ecp5",
         *_NEXTPNR_DEVICE,

@@ -43,6 +43,11 @@ class Ecp5Resources:
             lut4=0, ff=0, dsp=2 * config.cores * config.lanes, bram=memory // _BLOCK_RAM_BYTES
         )
 
+    @property
+    def crowded(self) -> bool:
+        """Whether this is over half of the ECP5-85F's logic."""
+        return 2 * self.lut4 > ECP5_85F.lut4
+
     def excess(self) -> dict[str, int]:
         """By how much each resource that the ECP5-85F lacks is over."""
         has = asdict(ECP5_85F)
