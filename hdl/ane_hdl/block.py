@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, Self, runtime_checkable
 
-from amaranth.hdl import Module, ResetInserter, ResetSignal, Value
+from amaranth.hdl import Module, ResetInserter, Value
 from amaranth.lib import wiring
 
 
@@ -23,26 +23,14 @@ class Block(wiring.Component):
 
     module_name: str
     _clear: Value | None = None
-    _cleared_alone = False
 
     def build(self, m: Module) -> None:
         raise NotImplementedError
 
-    def cleared_by(self, clear: Value, *, alone: bool = False) -> Self:
-        """Also hold this block in reset while `clear` is high.
-
-        With `alone`, the Verilog leaves out the parent's reset, so no gate lies between a register
-        and a large block. That reset must raise `clear`, and the block runs for one more cycle.
-        """
-        self._clear, self._cleared_alone = clear, alone
+    def cleared_by(self, clear: Value) -> Self:
+        """Also hold this block in reset while `clear` is high."""
+        self._clear = clear
         return self
-
-    @property
-    def reset_pin(self) -> Value:
-        """What drives this block's reset, as an instance in its parent."""
-        if self._clear is None:
-            return ResetSignal()
-        return self._clear if self._cleared_alone else ResetSignal() | self._clear
 
     @property
     def clear(self) -> Value | None:

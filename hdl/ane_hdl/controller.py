@@ -45,8 +45,6 @@ class Controller(Block):
     Nothing of a task is read until every write of the one before is acknowledged, so a task sees
     all earlier results, in its kernels and its descriptor too. The datapath is held in reset
     outside RUN: that is also how a fault stops it, and why the next submission starts clean.
-
-    stopped: the phase is not RUN. It is the datapath's reset, so it has a register of its own
     """
 
     module_name = "controller"
@@ -60,7 +58,6 @@ class Controller(Block):
                 "bars": Out(Bars),
                 **_HEADER_PORTS,
                 "phase": Out(Phase),
-                "stopped": Out(1, init=1),
                 "descriptor": Out(Submission),
                 "fetched": In(1),
                 "malformed": In(1),
@@ -84,7 +81,7 @@ class Controller(Block):
         m.d.sync += wait.eq(wait + 1)
 
         def go(to: Phase | int) -> None:
-            m.d.sync += [phase.eq(to), self.stopped.eq(to != Phase.RUN), wait.eq(0)]
+            m.d.sync += [phase.eq(to), wait.eq(0)]
 
         def stop(cause: Fault | Signal) -> None:
             m.d.sync += fault.eq(cause)

@@ -83,12 +83,9 @@ class Core(Block):
             m.d.sync += bias_low.eq(value)
         loads_bias = self.settings.integer & (command.op == Op.BIAS)
         p.stage(mac=self._decode(m, command, value), start=Mux(loads_bias, Cat(bias_low, value), 0))
-        while p.latency < ACTIVATION_DELAY - 1:
+        while p.latency < ACTIVATION_DELAY:
             p.stage()
-        # Every lane sees `mac`, so it leaves a register with no logic after it.
-        m.d.sync += array.mac.eq(Mux(p.valid, p.mac, 0))
-        p.stage()
-        m.d.comb += array.start.eq(p.start)
+        m.d.comb += [array.mac.eq(Mux(p.valid, p.mac, 0)), array.start.eq(p.start)]
 
     def _decode(self, m: Module, command: data.View, value: Value) -> data.View:
         """The lanes' work for a command. An int32 bias is a sum that starts there and adds zero."""

@@ -64,13 +64,13 @@ class Engine(Block):
     def build(self, m: Module) -> None:
         config = self.config
         m.submodules.controller = controller = Controller()
-        phase, stopped = controller.phase, controller.stopped
+        phase = controller.phase
         m.submodules.host_port = host_port = HostPort()
         m.submodules.manager = manager = Manager(config)
         m.submodules.descriptor_dma = descriptor = DescriptorDma(config)
         m.submodules.task_checker = checker = Checker(config).cleared_by(phase != Phase.CHECK)
         m.submodules.planner = planner = Planner(config)
-        m.submodules.datapath = datapath = Datapath(config).cleared_by(stopped, alone=True)
+        m.submodules.datapath = datapath = Datapath(config).cleared_by(phase != Phase.RUN)
         m.submodules.counters = counters = Counters(config)
         m.submodules.read_port = read_port = ReadPort(config)
         m.submodules.write_port = write_port = WritePort(config)
@@ -90,12 +90,7 @@ class Engine(Block):
         connect(m, descriptor.bus, read_port.paths[Reader.DESCRIPTOR])
         connect(m, datapath.kernel_bus, read_port.paths[Reader.KERNEL])
         connect(m, datapath.source_bus, read_port.paths[Reader.SOURCE])
-        # The datapath stops a cycle after a reset: its last offers must not reach the bus.
-        m.d.comb += [
-            write_port.i.valid.eq(datapath.result_bus.valid & ~stopped),
-            write_port.i.payload.eq(datapath.result_bus.payload),
-            datapath.result_bus.ready.eq(write_port.i.ready),
-        ]
+        connect(m, datapath.result_bus, write_port.i)
         m.d.comb += [getattr(controller, n).eq(getattr(descriptor.task, n)) for n in HEADER_FIELDS]
 
         m.d.sync += read_port.discard.eq((phase != Phase.FETCH) & (phase != Phase.RUN))
@@ -108,7 +103,7 @@ class Engine(Block):
             planner.plan.eq(phase == Phase.PLAN),
             planner.keeping.eq(controller.keeping),
             read_port.forgive.eq(phase == Phase.IDLE),
-            write_port.flush.eq(stopped),
+            write_port.flush.eq(phase != Phase.RUN),
             write_port.forgive.eq(phase == Phase.IDLE),
             controller.fetched.eq(descriptor.done),
             controller.malformed.eq(descriptor.malformed),

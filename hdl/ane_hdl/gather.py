@@ -142,8 +142,6 @@ class Gather(Block):
         lanes = [GatherLane(config) for _ in range(config.lanes)]
         down = Signal(range(buffer_bytes(config)))
         m.d.sync += down.eq(strided(self.strips[1].pitch, self.y))
-        x_stride = Signal.like(self.x.stride, name="x_stride")  # a copy near the lanes
-        m.d.sync += x_stride.eq(self.x.stride)
         pixels = self._deal_lanes(m)
 
         tap = self.tap
@@ -184,7 +182,7 @@ class Gather(Block):
         for index, lane in enumerate(lanes):
             m.submodules[f"lane{index}"] = lane
             in_full_strip = pack(
-                _pixel_layout(config), column=Array(index * n for n in range(4))[x_stride]
+                _pixel_layout(config), column=Array(index * n for n in range(4))[self.x.stride]
             )
             m.d.comb += [
                 lane.valid.eq(entering),

@@ -102,14 +102,12 @@ class KernelDma(Block):
         core = Signal(range(LOGICAL_CORES + 1))
         second_line = Signal()
         used = smaller(1 << self.loops.active_ne, self.loops.channels)
-        # Both settle during the reset.
-        tables = Signal(range(LOGICAL_CORES + 1), reset_less=True)
-        start = Signal(range(PALETTE_BYTES + 1), reset_less=True)
+        tables = Signal(range(LOGICAL_CORES + 1), reset_less=True)  # settles during the reset
         m.d.sync += tables.eq(Mux(self.kernel.table, used, 0))
-        m.d.sync += start.eq(Mux(self.kernel.palette, PALETTE_BYTES, 0))
         finished = wire(m, "tables_requested", core == tables)
         block = Signal(CoefficientBlock)
         looked_up = Signal()
+        start = Mux(self.kernel.palette, PALETTE_BYTES, 0)
         too_small = block.size < start + TABLE_BYTES
 
         with m.If(~looked_up & ~finished):

@@ -60,7 +60,7 @@ class ReadPort(Block):
                 "paths": In(read_path(config)).array(len(Reader)),
                 "ar": Out(stream.Signature(Burst)),
                 "r": In(stream.Signature(read_beat_layout(config))),
-                "discard": In(1, init=1),
+                "discard": In(1),
                 "forgive": In(1),
                 "error": Out(1),
                 "idle": Out(1),

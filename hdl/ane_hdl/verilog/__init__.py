@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from amaranth.hdl import ClockSignal, Fragment, Instance, Signal, Value
+from amaranth.hdl import ClockSignal, Fragment, Instance, ResetSignal, Signal, Value
 from amaranth.lib import wiring
 
 from ane_hdl.block import Block
@@ -40,7 +40,8 @@ class _Emitter:
     def instantiate(self, block: Block) -> Any | None:
         if block is self._current:
             return None
-        connections = [("i", "clk", ClockSignal()), ("i", "rst", block.reset_pin)]
+        reset = ResetSignal() if block.clear is None else ResetSignal() | block.clear
+        connections = [("i", "clk", ClockSignal()), ("i", "rst", reset)]
         for name, is_input, signal in _ports(block):
             signal.name, start = name, 0
             for suffix, width in fields_of(signal):
