@@ -12,7 +12,13 @@ from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden import Builder, Machine, Table, fp16, place, tables
 from ane_golden.builder import Activation
 from ane_golden.generator import random_table
-from ane_golden.regmap.modes import FP16_INFINITY, LOGICAL_CORES, TABLE_BYTES
+from ane_golden.regmap.modes import (
+    FP16_INFINITY,
+    LOGICAL_CORES,
+    TABLE_BYTES,
+    TABLE_SEGMENTS,
+    TableWord,
+)
 from ane_hdl.activation import TABLE_LATENCY, table_write_layout
 
 _BUS_BYTES = 4
@@ -83,6 +89,15 @@ def test_activation(name: str, bench: _Bench) -> None:
 @pytest.mark.parametrize("index", range(_RANDOM_TABLES))
 def test_activation_of_any_words(index: int, bench: _Bench, rng: np.random.Generator) -> None:
     bench.check(random_table(rng))
+
+
+@pytest.mark.parametrize("shape", ["reciprocal", "exp2"])
+def test_activation_of_every_magnitude(shape: str, bench: _Bench, rng: np.random.Generator) -> None:
+    """These shapes scale their result, so they show even the sums of subnormal samples."""
+    words = tables.NAMED[shape]().words.copy()
+    lengths = np.arange(TABLE_SEGMENTS + 1) // 3
+    words[TableWord.SAMPLES : TableWord.LEFT_SLOPE] = rng.integers(1 << lengths, 2 << lengths)
+    bench.check(Table(words.tobytes()))
 
 
 @corpus.needed

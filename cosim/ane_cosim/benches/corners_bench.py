@@ -63,11 +63,15 @@ def test_a_table_needs_its_own_spacing(shape: int, engine: EngineBench) -> None:
         _expect(fault, replace(program, constants=constants), engine)
 
 
+@pytest.mark.parametrize("holding", ["weights", "table"])
 @pytest.mark.parametrize("field", ["coeff_enable", "coeff_size"])
-def test_each_core_has_its_own_block(field: str, engine: EngineBench) -> None:
-    builder = Builder()
-    x, y = builder.input("x", (1, 1, 1)), builder.output("y", (LOGICAL_CORES, 1, 1))
-    task = builder.convolve(x, y, np.ones((LOGICAL_CORES, 1, 1, 1)), active_ne=4)
+def test_each_core_has_its_own_block(field: str, holding: str, engine: EngineBench) -> None:
+    builder, shape = Builder(), (LOGICAL_CORES, 1, 1)
+    x, y = builder.input("x", shape), builder.output("y", shape)
+    if holding == "table":
+        task = builder.copy(x, y, activation="tanh", active_ne=4)
+    else:
+        task = builder.convolve(x, y, np.ones((LOGICAL_CORES, *shape)), active_ne=4)
     for core in range(LOGICAL_CORES):
         values = task.per_core(field)
         values[core] = 0
@@ -97,6 +101,26 @@ def test_nan_and_infinity_as_finite_operands(engine: EngineBench) -> None:
         engine.run(_changed(builder.program(), **{field: _SIGNALLING_NAN}), [small])
 
 
+def test_a_maximum_tells_nan_from_infinity(engine: EngineBench) -> None:
+    """Each lane sees both orders. AccBias brings the larger back into range."""
+    lanes, builder = engine.session.config.lanes, Builder()
+    pairs = np.array([[FP16_INFINITY, _SIGNALLING_NAN], [_SIGNALLING_NAN, FP16_INFINITY]], "<u2")
+    x = pairs.view("<f2")[..., None].repeat(lanes, axis=2)
+    y = builder.output("y", (2, 1, lanes))
+    builder.maximum(builder.input("x", x.shape), y, (2, 1), acc_bias=-65504)
+    engine.run(builder.program(), [x])
+
+
+def test_a_chunk_outlasts_the_prefetch(engine: EngineBench, rng: np.random.Generator) -> None:
+    """A block longer than KMem, whose first chunk a second tile reads again."""
+    config, builder = engine.session.config, Builder()
+    inputs = config.kmem_bytes // 128
+    x = builder.input("x", (inputs, 1, config.lanes + 1))
+    y = builder.output("y", (72, 1, config.lanes + 1))
+    builder.convolve(x, y, rng.normal(size=(72, inputs, 1, 1)), active_ne=0)
+    engine.run(builder.program(), random_inputs(builder.program(), rng))
+
+
 def test_a_task_writes_on_from_where_the_last_ended(
     engine: EngineBench, rng: np.random.Generator
 ) -> None:
@@ -113,9 +137,11 @@ def test_memory_slower_than_the_engine(engine: EngineBench, rng: np.random.Gener
     session, usual = engine.session, engine.session.dram
     session.dram = DramTiming(latency=2, bytes_per_cycle=1)
     try:
-        engine.run(program, random_inputs(program, rng))
+        [slow] = _expect(Fault.NONE, program, engine).counters
     finally:
         session.dram = usual
+    [quick] = _expect(Fault.NONE, program, engine).counters
+    require(slow.result_bytes == quick.result_bytes, f"a stalled write was counted twice in {slow}")
 
 
 def test_counters_count_no_more_than_happened(engine: EngineBench) -> None:

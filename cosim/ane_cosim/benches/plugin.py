@@ -27,8 +27,8 @@ CASE_SECONDS = 1800.0
 SETTINGS = pytest.StashKey[Settings]()
 _TOOL_FAILED = pytest.StashKey[bool]()
 _SAMPLED_VARIANTS = 4
-_NEVER_SAMPLED = ("event_overflow", "eight_queues", "work_arrives", "int8_reading")
-"""Each takes over 10,000 cycles."""
+_NEVER_SAMPLED = ("event_overflow", "eight_queues", "work_arrives", "int8_reading", "binade")
+"""Each takes thousands of cycles."""
 Running = TypeVar("Running", Session, Simulation)
 
 

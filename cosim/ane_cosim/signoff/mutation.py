@@ -36,6 +36,7 @@ _SHORT_FIRST = (
     "one_element",
     "directed[conv",
     "corners_",
+    "magnitudes_",
     "host_bench",
     "test_random",
     "test_fault",

@@ -1,0 +1,81 @@
+"""Puts the leading one of each wide intermediate in every position that a result can show.
+
+Random FP16 data reaches few of the 122 positions of a reduction's total.
+"""
+
+from enum import Enum
+
+import numpy as np
+import pytest
+from numpy.typing import ArrayLike
+
+from ane_cosim.benches.engine import EngineBench
+from ane_golden import Builder, FinalFunction, PlanarOp
+from ane_golden.fp16 import Array
+from ane_golden.regmap.modes import FINAL_INTEGER_BITS, SUM_FRACTION_BITS, TERM_INTEGER_BITS
+
+_FP16_BINADES = np.arange(-24, 16)
+_SHOWN_AT_ONCE = 24
+"""Binades that fit among FP16's normal numbers, with room to spare."""
+
+
+def _name(member: Enum) -> str:
+    return member.name.lower()
+
+
+def _in_binades(binades: ArrayLike, rng: np.random.Generator) -> Array:
+    return np.ldexp(rng.uniform(1, 1.4, np.shape(binades)), binades)
+
+
+@pytest.mark.parametrize("op", [PlanarOp.ADD, PlanarOp.MULTIPLY, PlanarOp.SQUARED_SUM], ids=_name)
+def test_every_pair_of_binades(op: PlanarOp, engine: EngineBench, rng: np.random.Generator) -> None:
+    builder, count = Builder(), len(_FP16_BINADES)
+    a, b = builder.input("a", (1, count, count)), builder.input("b", (1, count, count))
+    for power in (-20, 0, 15):
+        y = builder.output(f"y{power}", a.shape)
+        builder.elementwise(a, b, y, op=op, scale=1.3 * 2.0**power)
+    rows, columns = (_in_binades(each, rng) for each in np.meshgrid(_FP16_BINADES, _FP16_BINADES))
+    engine.run(builder.program(), [rows, columns * rng.choice([-1, 1], columns.shape)])
+
+
+@pytest.mark.parametrize("low", range(-SUM_FRACTION_BITS, TERM_INTEGER_BITS, _SHOWN_AT_ONCE))
+def test_a_term_in_every_binade(low: int, engine: EngineBench, rng: np.random.Generator) -> None:
+    """One pixel a plane. The final scale brings the term back into FP16's range."""
+    builder, boost = Builder(), 15 * (low > 0)
+    binades = np.arange(low, low + _SHOWN_AT_ONCE).repeat(2).reshape(-1, 1, 1) - boost
+    binades = np.minimum(binades, 30)
+    a, b = builder.input("a", binades.shape), builder.input("b", binades.shape)
+    y = builder.output("y", binades.shape)
+    builder.reduce(a, b, y, op=PlanarOp.MULTIPLY, scale=2.0**boost, final_scale=2.0 ** (-12 - low))
+    half = binades // 2
+    engine.run(builder.program(), [_in_binades(half, rng), _in_binades(binades - half, rng)])
+
+
+@pytest.mark.parametrize("function", FinalFunction, ids=_name)
+def test_a_final_value_in_every_binade(
+    function: FinalFunction, engine: EngineBench, rng: np.random.Generator
+) -> None:
+    builder, binades = Builder(), np.arange(_SHOWN_AT_ONCE).reshape(-1, 1, 1) - 12
+    x = builder.input("x", binades.shape)
+    for low in range(-SUM_FRACTION_BITS, FINAL_INTEGER_BITS, _SHOWN_AT_ONCE):
+        y = builder.output(f"y{low}", binades.shape)
+        builder.reduce(x, None, y, final_scale=2.0 ** (low + 12), final_function=function)
+    engine.run(builder.program(), [_in_binades(binades, rng)])
+
+
+@pytest.mark.parametrize("doublings", [range(9), range(9, 17)], ids=["few", "many"])
+def test_totals_past_the_largest_term(doublings: range, engine: EngineBench) -> None:
+    builder = Builder()
+    x = builder.input("x", (1, 256, 320))
+    for power in doublings:
+        rows, columns = 1 << power // 2, 5 * (1 << (power + 1) // 2) // 4
+        plane = x.slice(2, 0, rows).slice(3, 0, columns)
+        builder.reduce(
+            plane,
+            None,
+            builder.output(f"y{power}", (1, 1, 1)),
+            op=PlanarOp.SQUARED_SUM,
+            scale=2.0**15,
+            final_scale=2.0 ** -(TERM_INTEGER_BITS + power),
+        )
+    engine.run(builder.program(), [np.full(x.shape, 60000)])
