@@ -101,6 +101,15 @@ def test_nan_and_infinity_as_finite_operands(engine: EngineBench) -> None:
         engine.run(_changed(builder.program(), **{field: _SIGNALLING_NAN}), [small])
 
 
+@pytest.mark.parametrize("scale", [0, 1])
+def test_an_infinite_weight(scale: int, engine: EngineBench) -> None:
+    """It counts as 65536, so only the larger inputs saturate. A zero scale hides even that."""
+    program = convolution((1, 1, 4), np.full((1, 1, 1, 1), 65504), scale=scale)
+    largest, infinity = (np.float16(value).tobytes() for value in (65504, np.inf))
+    program = replace(program, constants=program.constants.replace(largest, infinity))
+    engine.run(program, [np.array([0.25, -0.25, 2, -2])])
+
+
 def test_a_maximum_tells_nan_from_infinity(engine: EngineBench) -> None:
     """Each lane sees both orders. AccBias brings the larger back into range."""
     lanes, builder = engine.session.config.lanes, Builder()
