@@ -113,8 +113,7 @@ def test_an_infinite_weight(scale: int, engine: EngineBench) -> None:
 def test_a_maximum_tells_nan_from_infinity(engine: EngineBench) -> None:
     """Each lane sees both orders. AccBias brings the larger back into range."""
     lanes, builder = engine.session.config.lanes, Builder()
-    pairs = np.array([[FP16_INFINITY, _SIGNALLING_NAN], [_SIGNALLING_NAN, FP16_INFINITY]], "<u2")
-    x = pairs.view("<f2")[..., None].repeat(lanes, axis=2)
+    x = np.array([[np.inf, np.nan], [np.nan, np.inf]], "<f2")[..., None].repeat(lanes, axis=2)
     y = builder.output("y", (2, 1, lanes))
     builder.maximum(builder.input("x", x.shape), y, (2, 1), acc_bias=-65504)
     engine.run(builder.program(), [x])

@@ -12,7 +12,12 @@ from numpy.typing import ArrayLike
 from ane_cosim.benches.engine import EngineBench
 from ane_golden import Builder, FinalFunction, PlanarOp
 from ane_golden.fp16 import Array
-from ane_golden.regmap.modes import FINAL_INTEGER_BITS, SUM_FRACTION_BITS, TERM_INTEGER_BITS
+from ane_golden.regmap.modes import (
+    FINAL_INTEGER_BITS,
+    SUM_FRACTION_BITS,
+    SUM_PRECISION,
+    TERM_INTEGER_BITS,
+)
 
 _FP16_BINADES = np.arange(-24, 16)
 _SHOWN_AT_ONCE = 24
@@ -63,10 +68,25 @@ def test_a_final_value_in_every_binade(
     engine.run(builder.program(), [_in_binades(binades, rng)])
 
 
-@pytest.mark.parametrize("doublings", [range(9), range(9, 17)], ids=["few", "many"])
+def test_the_last_bit_of_a_total_in_every_binade(engine: EngineBench) -> None:
+    """Epsilon cancels the leading bit, which leaves the last of those that are kept."""
+    leading = np.arange(SUM_PRECISION - 1 - SUM_FRACTION_BITS, 31)
+    binades = np.stack([leading, leading - (SUM_PRECISION - 1)], axis=1)[:, None]
+    builder = Builder()
+    a, b = builder.input("a", binades.shape), builder.input("b", binades.shape)
+    y = builder.output("y", (len(leading), 1, 1))
+    for index, power in enumerate(leading):
+        left, right, result = (each.slice(1, index, index + 1) for each in (a, b, y))
+        scale = 2.0 ** (15 - power)
+        builder.reduce(left, right, result, op=PlanarOp.MULTIPLY, final_scale=scale, epsilon=-32768)
+    half = binades // 2
+    engine.run(builder.program(), [2.0**half, 2.0 ** (binades - half)])
+
+
+@pytest.mark.parametrize("doublings", [range(9), range(9, 18)], ids=["few", "many"])
 def test_totals_past_the_largest_term(doublings: range, engine: EngineBench) -> None:
     builder = Builder()
-    x = builder.input("x", (1, 256, 320))
+    x = builder.input("x", (1, 256, 640))
     for power in doublings:
         rows, columns = 1 << power // 2, 5 * (1 << (power + 1) // 2) // 4
         plane = x.slice(2, 0, rows).slice(3, 0, columns)

@@ -142,8 +142,10 @@ class Campaign:
         def rank(item: pytest.Item) -> list[bool]:
             return [part not in item.nodeid for part in _SHORT_FIRST]
 
+        # One mutant can hide another until it is caught, so the corners get a second turn.
+        again = [item for item in session.items if "corners_" in item.nodeid]
         try:
-            for item in sorted(session.items, key=rank):
+            for item in [*sorted(session.items, key=rank), *again]:
                 alive = [i for i, each in enumerate(self.mutants) if each.name not in self.caught]
                 if not alive:
                     break
