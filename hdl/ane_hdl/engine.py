@@ -6,6 +6,7 @@ from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Member, Out, connect
 from amaranth.utils import exact_log2
 
+from ane_hdl import axi
 from ane_hdl.block import Block
 from ane_hdl.checker import Checker
 from ane_hdl.config import Config
@@ -19,9 +20,6 @@ from ane_hdl.host_port import AXI_LITE_PORTS, HostPort
 from ane_hdl.manager import Manager
 from ane_hdl.planner import Planner
 from ane_hdl.streams import fires
-
-_BURST_INCR = 1
-_CACHE_BUFFERABLE_MODIFIABLE = 3
 
 
 def axi_ports(bus_bytes: int) -> dict[str, Member]:
@@ -140,8 +138,8 @@ class Engine(Block):
         for channel in ("ar", "aw"):
             m.d.comb += [
                 pin(channel + "size").eq(exact_log2(self.config.bus_bytes)),
-                pin(channel + "burst").eq(_BURST_INCR),
-                pin(channel + "cache").eq(_CACHE_BUFFERABLE_MODIFIABLE),
+                pin(channel + "burst").eq(axi.BURST_INCR),
+                pin(channel + "cache").eq(axi.CACHE_BUFFERABLE_MODIFIABLE),
             ]
         r, b = read_port.r, write_port.b
         m.d.comb += [r.payload[name].eq(pin("r" + name)) for name, _ in r.payload.shape()]

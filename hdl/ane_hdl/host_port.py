@@ -5,9 +5,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.host import ADDRESS_BITS
+from ane_hdl import axi
 from ane_hdl.block import Block
-
-_SLVERR = 2
 
 AXI_LITE_PORTS = {
     "awaddr": In(ADDRESS_BITS),
@@ -69,7 +68,7 @@ class HostPort(Block):
                     m.next = "LOOK_UP"
             with m.State("WRITE"):
                 m.d.comb += [self.awready.eq(1), self.wready.eq(1), bus.write.eq(1)]
-                m.d.sync += [self.bresp.eq(Mux(bus.refused, _SLVERR, 0)), wrote_last.eq(1)]
+                m.d.sync += [self.bresp.eq(Mux(bus.refused, axi.SLVERR, 0)), wrote_last.eq(1)]
                 m.next = "ANSWER_WRITE"
             with m.State("ANSWER_WRITE"):
                 m.d.comb += self.bvalid.eq(1)

@@ -9,12 +9,11 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ane_cosim.harness.storage import STORAGE_PORTS, Storage
+from ane_hdl import axi
 from ane_hdl.block import Block
 
 QUEUED_BURSTS = 256
 _ID_BITS = 2
-_INCR = 1
-_DECERR = 3
 _PAGE_BITS = 12
 
 _Burst = data.StructLayout({"address": 32, "length": 8, "id": _ID_BITS, "due": 32})
@@ -91,7 +90,7 @@ class Dram(Block):
             m.d.sync += [
                 self.m_axi_rid.eq(burst.id),
                 self.m_axi_rlast.eq(last),
-                self.m_axi_rresp.eq(Mux(inside, 0, _DECERR)),
+                self.m_axi_rresp.eq(Mux(inside, 0, axi.DECERR)),
             ]
         return queue.r_rdy | self.m_axi_rvalid
 
@@ -119,7 +118,7 @@ class Dram(Block):
             m.d.sync += [
                 failed.eq((failed | ~inside) & ~last),
                 self.m_axi_bid.eq(burst.id),
-                self.m_axi_bresp.eq(Mux(failed | ~inside, _DECERR, 0)),
+                self.m_axi_bresp.eq(Mux(failed | ~inside, axi.DECERR, 0)),
             ]
             with m.If(beat.last != last):
                 m.d.sync += self.dram_violation.eq(1)
@@ -139,7 +138,7 @@ class Dram(Block):
         ]
         shift = exact_log2(self.bus_bytes)
         crosses_page = (address[shift:_PAGE_BITS] + length)[_PAGE_BITS - shift :].any()
-        with m.If(valid & (crosses_page | (size != shift) | (kind != _INCR))):
+        with m.If(valid & (crosses_page | (size != shift) | (kind != axi.BURST_INCR))):
             m.d.sync += self.dram_violation.eq(1)
         return queue, _Burst(queue.r_data)
 

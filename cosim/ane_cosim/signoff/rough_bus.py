@@ -6,12 +6,12 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from ane_cosim.harness.system import System
+from ane_hdl import axi
 from ane_hdl.config import Config
 
 CHANNELS = ("ar", "r", "aw", "w", "b")
 CHANCE_BITS = 6
 _ANSWERS = {"r": "rough_bad_read", "b": "rough_bad_write"}
-_SLVERR = 2
 
 
 class RoughSystem(System):
@@ -88,7 +88,7 @@ class RoughSystem(System):
         count = self.rough_reads if channel == "r" else self.rough_writes
         m.d.sync += count.eq(Mux(self.rough_load, 0, count + (valid & ready)))
         with m.If(count + 1 == getattr(self, _ANSWERS[channel])):
-            m.d.comb += getattr(self.engine, f"m_axi_{channel}resp").eq(_SLVERR)
+            m.d.comb += getattr(self.engine, f"m_axi_{channel}resp").eq(axi.SLVERR)
 
     def _ends(self, channel: str) -> list[tuple[Signal, Signal]]:
         """`valid` and `ready` at the engine, then at the DRAM."""

@@ -5,6 +5,7 @@ from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from ane_hdl import axi
 from ane_hdl.block import Block
 from ane_hdl.config import Config
 from ane_hdl.dma.read_port import ID_BITS, read_beat_layout
@@ -12,7 +13,6 @@ from ane_hdl.engine import axi_ports
 from ane_hdl.pipeline import Pipeline, pack, wire
 from ane_hdl.streams import count, fifo, fires
 
-_DECERR = 3
 _READS_AHEAD = 8
 
 WordPort = wiring.Signature(
@@ -80,7 +80,7 @@ class Ram(Block):
         m.d.comb += [port.addr.eq(p.address[self._word_bits :]), port.en.eq(p.valid)]
         p.stage(outside=p.address >= self.size, part=self._part(p.address))
         p.stage(data=port.data)
-        beat = pack(layout, data=p.data, id=p.id, resp=Mux(p.outside, _DECERR, 0), last=p.last)
+        beat = pack(layout, data=p.data, id=p.id, resp=Mux(p.outside, axi.DECERR, 0), last=p.last)
         m.d.comb += [
             beats.i.valid.eq(p.valid & ~p.for_host),
             beats.i.payload.eq(beat),
@@ -121,7 +121,7 @@ class Ram(Block):
         with m.If(p.valid & ~from_host):
             m.d.sync += self.bvalid.eq(ends)
             with m.If(beyond):
-                m.d.sync += self.bresp.eq(_DECERR)
+                m.d.sync += self.bresp.eq(axi.DECERR)
         with m.Elif(self.bvalid & self.bready):
             m.d.sync += [self.bvalid.eq(0), busy.eq(0)]
         return p.valid & from_host, beyond

@@ -1,0 +1,6 @@
+"""AXI4's own codes."""
+
+BURST_INCR = 1
+CACHE_BUFFERABLE_MODIFIABLE = 3
+SLVERR = 2
+DECERR = 3
