@@ -77,8 +77,11 @@ def _packet_plan(word: int) -> tuple[int, int, tuple[tuple[int, int], ...]]:
     return address, count, tuple((slot, at) for slot, at in targets if slot is not None)
 
 
-def apply_descriptor(data: bytes, state: list[int]) -> None:
-    """Write a descriptor into a task's words. Packets before a malformed one stay written."""
+def apply_descriptor(data: bytes, state: list[int], *, missing_words: int = 0) -> None:
+    """Write a descriptor into a task's words. Packets before a malformed one stay written.
+
+    `missing_words` more belong to the descriptor, after `data`, but could not be read.
+    """
     words = struct.unpack_from(f"<{len(data) // 4}I", data)
     if len(words) < HEADER_WORDS or len(data) % 4:
         detail = f"a descriptor of {len(data)} bytes; it needs whole words, {HEADER_WORDS} or more"
@@ -91,8 +94,11 @@ def apply_descriptor(data: bytes, state: list[int]) -> None:
             detail = f"the packet at word {position} has the unaligned address {address:#x}"
             raise TaskFault(Fault.MALFORMED_PACKET, detail)
         if position + count >= len(words):
-            detail = f"the packet at word {position} runs past the descriptor's {len(words)} words"
-            raise TaskFault(Fault.MALFORMED_PACKET, detail)
+            length = len(words) + missing_words
+            if position + count >= length:
+                detail = f"the packet at word {position} runs past the descriptor's {length} words"
+                raise TaskFault(Fault.MALFORMED_PACKET, detail)
+            targets = tuple((slot, at) for slot, at in targets if position + at < len(words))
         for slot, at in targets:
             state[slot] = words[position + at]
         position += count + 1

@@ -93,6 +93,11 @@ class Machine:
         if address % 4:
             detail = f"the descriptor's address {address:#x} is not a multiple of 4"
             raise TaskFault(Fault.MISALIGNED, detail)
+        readable = (memory.end - address) // 4
+        if address >= memory.base and HEADER_WORDS <= readable < words:
+            # Packets are decoded as they arrive, so a malformed one comes before the bus error.
+            start = bytes(memory.window(address, 4 * readable))
+            apply_descriptor(start, self._words, missing_words=words - readable)
         too_short = words < HEADER_WORDS  # refused before any byte is read
         data = (
             bytes(4 * words) if too_short else memory.window(address, 4 * words, "the descriptor")

@@ -21,6 +21,7 @@ from ane_golden.regmap.modes import (
     TableShape,
     TableWord,
 )
+from ane_golden.regmap.task import HEADER_WORDS
 from ane_golden.tensor import align
 
 _SIGNALLING_NAN = FP16_INFINITY + 1
@@ -76,6 +77,19 @@ def test_each_core_has_its_own_block(field: str, holding: str, engine: EngineBen
         values = task.per_core(field)
         values[core] = 0
         _expect(Fault.COEFFICIENT_OVERRUN, _changed(builder.program(), **{field: values}), engine)
+
+
+@pytest.mark.parametrize("malformed", [False, True])
+def test_a_descriptor_that_leaves_memory(malformed: bool, engine: EngineBench) -> None:
+    """The packets that could be read are decoded before the bus error arrives."""
+    program = convolution((1, 1, 1), np.ones((1, 1, 1, 1)))
+    image = place(program, [np.ones((1, 1, 1))])
+    request, address = request_for(image), image.memory.end - DMA_ALIGNMENT
+    image.memory.write(address, image.memory.window(request.address, DMA_ALIGNMENT).tobytes())
+    image.memory.window(address + 4 * HEADER_WORDS, 1)[0] |= malformed
+    [event] = engine.check(image.memory, [replace(request, address=address)]).record.events
+    fault = Fault.MALFORMED_PACKET if malformed else Fault.BUS_ERROR
+    require(event.fault == fault, f"the descriptor gave {event.fault.name}, not {fault.name}")
 
 
 def test_a_planar_task_ignores_the_cores_modes(engine: EngineBench) -> None:
