@@ -34,7 +34,7 @@ def build(
     cores: Cores = None,
     lanes: Lanes = None,
     memory: Annotated[int, typer.Option(metavar="KIB", min=1, help="In place of DRAM.")] = 64,
-    mhz: Annotated[int, typer.Option(metavar="25|30|40|50|60|75|100", help="The clock.")] = 50,
+    mhz: Annotated[int, typer.Option(metavar="25|30|40|50|60|75|100", help="The clock.")] = 40,
     seed: Seed = 1,
     keep: Keep = None,
     as_json: Json = False,
