@@ -27,6 +27,8 @@ _FLAGS = (
     *("--timescale", "1ns/1ns", "-O3", "--x-assign", "fast", "--x-initial", "fast"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
 )
+# Verilator's functions hold thousands of stores, and GCC searches them all for each load.
+_SHORT_ALIAS_SEARCH = "--param=sccvn-max-alias-queries-per-access=20"
 
 
 def command(
@@ -48,7 +50,7 @@ def command(
     flags += tracing.verilator_build_flags() if trace else []
     flags += ["--coverage-line", "--coverage-toggle"] if design.coverage else []
     make_flags = [
-        f"OPT_FAST={design.optimisation}",
+        f"OPT_FAST={design.optimisation} {_SHORT_ALIAS_SEARCH}",
         "OPT_GLOBAL=-O2",
         f"USER_LDLIBS=-Wl,-rpath,{libs} -L{libs} -lcocotbvpi_verilator",
     ]
