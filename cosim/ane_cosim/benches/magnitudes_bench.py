@@ -99,3 +99,21 @@ def test_totals_past_the_largest_term(doublings: range, engine: EngineBench) -> 
             final_scale=2.0 ** -(TERM_INTEGER_BITS + power),
         )
     engine.run(builder.program(), [np.full(x.shape, 60000)])
+
+
+def test_the_last_bit_of_a_huge_total(engine: EngineBench) -> None:
+    """2^18 terms of 2^39, and two of 2^33. Epsilon cancels all but those two."""
+    values = np.full((1, 512, 513), 2.0**12)
+    values[..., -1] = 0
+    values[0, :2, -1] = 2.0**9
+    builder = Builder()
+    builder.reduce(
+        builder.input("x", values.shape),
+        None,
+        builder.output("y", (1, 1, 1)),
+        op=PlanarOp.SQUARED_SUM,
+        scale=2.0**15,
+        final_scale=2.0 ** (15 - 57),
+        epsilon=-32768,
+    )
+    engine.run(builder.program(), [values])
