@@ -20,6 +20,8 @@ from ane_hdl.block import Block
 from ane_hdl.config import Config
 
 _JOB, _BUILD, _RECORD = Path("job.pickle"), Path("build.pickle"), Path("record.pickle")
+# The one favour to the stock flow: at the default length, single functions take GCC ten minutes.
+_SHORT_FUNCTIONS = ("--output-split-cfuncs", "500")
 
 
 def run_stock(config: Config, job: Job) -> tuple[Duration, Record]:
@@ -55,7 +57,7 @@ def main() -> None:
         runner.build(
             sources=["top.v", STORAGE_VERILOG],
             hdl_toplevel="top",
-            build_args=["-Wno-fatal", "-Wno-lint"],
+            build_args=["-Wno-fatal", "-Wno-lint", *_SHORT_FUNCTIONS],
             timescale=("1ns", "1ns"),
         )
     _BUILD.write_bytes(pickle.dumps(build))
