@@ -161,6 +161,7 @@ def stock_figures(progress: Progress) -> Iterator[Figure]:
     if checked.mismatch or (stock.image, stock.counters) != (tuned.image, tuned.counters):
         raise MismatchError("the stock flow, the tuned flow and the golden model do not all agree")
     rates = cycles / tuned.seconds, cycles / stock.seconds
-    yield _ratio("stock_rate", "cycles a second against the stock flow", *rates, at_least=3)
+    against = f"against the stock flow, at {config.cores} x {config.lanes}"
+    yield _ratio("stock_rate", f"cycles a second {against}", *rates, at_least=3)
     builds = stock_build.processor, tuned_build.processor
-    yield _ratio("stock_build", "build speed against the stock flow", *builds, at_least=5)
+    yield _ratio("stock_build", f"build speed {against}", *builds, at_least=5)
