@@ -3,41 +3,38 @@
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, stream
+from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ane_golden.regmap.modes import Fault
-from ane_hdl import core, gather, pool
-from ane_hdl.block import Block
-from ane_hdl.commands import Op
 from ane_hdl.config import Config
-from ane_hdl.dma.kernel import KernelDma
-from ane_hdl.dma.read_port import read_path
-from ane_hdl.dma.result import ResultDma
-from ane_hdl.dma.source import SourceDma
-from ane_hdl.drain import Drain
-from ane_hdl.finisher import Finisher
-from ane_hdl.job import Coordinate, Job, Kind, Tile
-from ane_hdl.l2 import L2, beat_layout
-from ane_hdl.lane_select import run_mask
-from ane_hdl.mac_array import INTEGER_RESULT_SLOTS, RESULT_SLOTS
-from ane_hdl.pipeline import Pipeline, pack, wire
-from ane_hdl.segment import place_layout, segment_layout
-from ane_hdl.sequencer import Sequencer
-from ane_hdl.streams import count, fifo, fires, forward
-from ane_hdl.transposer import Transposer
-from ane_hdl.walker import Walker
-from ane_hdl.windows import WindowAllocator, window_layout
+from ane_hdl.core import core
+from ane_hdl.core.commands import Op
+from ane_hdl.core.mac_array import INTEGER_RESULT_SLOTS, RESULT_SLOTS
+from ane_hdl.feed import gather
+from ane_hdl.feed.sequencer import Sequencer
+from ane_hdl.feed.walker import Walker
+from ane_hdl.feed.windows import WindowAllocator, window_layout
+from ane_hdl.finish import pool
+from ane_hdl.finish.drain import Drain
+from ane_hdl.finish.finisher import Finisher
+from ane_hdl.finish.segment import place_layout, segment_layout
+from ane_hdl.finish.transposer import Transposer
+from ane_hdl.job import Activity, Coordinate, Job, Kind, Tile
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.lane_select import run_mask
+from ane_hdl.lib.pipeline import Pipeline, pack, wire
+from ane_hdl.lib.streams import count, fifo, fires, forward
+from ane_hdl.memory.kernel_dma import KernelDma
+from ane_hdl.memory.l2 import L2, beat_layout
+from ane_hdl.memory.read_port import read_path
+from ane_hdl.memory.result_dma import ResultDma
+from ane_hdl.memory.source_dma import SourceDma
 
 assert core.ACTIVATION_DELAY == gather.LATENCY
 
 _QUEUED_TILES = 8
 _SEGMENTS_IN_FLIGHT = 64  # about the finisher's longest path
-
-Activity = data.StructLayout(
-    {"macs": 18, "saturated": 6, "source_stall": 1, "kernel_stall": 1, "drain_stall": 1}
-)
-"""What happened in one cycle, for the counters."""
 
 
 class Datapath(Block):

@@ -6,20 +6,20 @@ from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Member, Out, connect
 from amaranth.utils import exact_log2
 
-from ane_hdl import axi
-from ane_hdl.block import Block
-from ane_hdl.checker import Checker
 from ane_hdl.config import Config
-from ane_hdl.controller import HEADER_FIELDS, Controller, Phase
-from ane_hdl.counters import Counters
+from ane_hdl.control.checker import Checker
+from ane_hdl.control.controller import HEADER_FIELDS, Controller, Phase
+from ane_hdl.control.counters import Counters
+from ane_hdl.control.descriptor_dma import DescriptorDma
+from ane_hdl.control.host_port import AXI_LITE_PORTS, HostPort
+from ane_hdl.control.manager import Manager
+from ane_hdl.control.planner import Planner
 from ane_hdl.datapath import Datapath
-from ane_hdl.dma.descriptor import DescriptorDma
-from ane_hdl.dma.read_port import ID_BITS, Reader, ReadPort
-from ane_hdl.dma.write_port import WritePort
-from ane_hdl.host_port import AXI_LITE_PORTS, HostPort
-from ane_hdl.manager import Manager
-from ane_hdl.planner import Planner
-from ane_hdl.streams import fires
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.streams import fires
+from ane_hdl.memory import axi
+from ane_hdl.memory.read_port import ID_BITS, Reader, ReadPort
+from ane_hdl.memory.write_port import WritePort
 
 
 def axi_ports(bus_bytes: int) -> dict[str, Member]:

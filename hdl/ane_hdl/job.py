@@ -6,14 +6,15 @@ A task is one job, or two if its source is first copied into L2. The output plan
 A *window* is the part of one input channel that one tile reads.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-from amaranth.hdl import Mux, Value
+from amaranth.hdl import Array, Module, Mux, Value
 from amaranth.lib import data, enum, wiring
 from amaranth.lib.wiring import Out
 
 from ane_golden.regmap.modes import LOGICAL_CORES, MAX_CHUNK_CHANNELS
-from ane_hdl.commands import CoefficientBlock, KernelSettings, Share
+from ane_hdl.lib.pipeline import pack, wire
 
 SIZE_BITS = 17
 LANE_BITS = 8
@@ -83,6 +84,32 @@ Strip = data.StructLayout(
     }
 )
 
+CoefficientBlock = data.StructLayout({"address": 32, "size": 32})
+
+KernelSettings = data.StructLayout(
+    {
+        "on_cores": 1,  # the job uses the cores at all
+        "streamed": 1,  # chunks hold anything at all
+        "stored": 1,  # they hold weights; otherwise each is 1
+        "integer": 1,
+        "signed": 1,  # 8-bit weights are int8
+        "sparse": 1,
+        "mask_only": 1,
+        "bias": 1,
+        "scales": 1,
+        "palette": 1,
+        "table": 1,
+        "acc_bias": 16,
+    }
+)
+
+
+def block_of(m: Module, blocks: Sequence[data.View], bar: Value, core: Value) -> data.View:
+    """A logical core's block, at its absolute address."""
+    block = wire(m, "chosen_block", Array(map(Value.cast, blocks))[core], CoefficientBlock)
+    return pack(CoefficientBlock, address=bar + block.address, size=block.size)
+
+
 PlanarSettings = data.StructLayout(
     {
         "op": 3,
@@ -126,6 +153,20 @@ Job = wiring.Signature(
 def job_ports(*names: str) -> dict[str, wiring.Member]:
     """Input ports for the parts of a job that a unit needs."""
     return {name: Job.members[name].flip() for name in names}
+
+
+Share = data.StructLayout(
+    {
+        "cores": range(LOGICAL_CORES + 1),  # the cores that take part
+        "each": range(MAX_CHUNK_CHANNELS + 1),  # the channels that each has
+        "extra": range(LOGICAL_CORES),  # so many cores have one more
+    }
+)
+"""How one round's output channels fall to the physical cores."""
+
+
+def channels_of(share: data.View, core: Value | int) -> Value:
+    return (share.each + (core < share.extra)) & (core < share.cores).replicate(6)
 
 
 Tile = data.StructLayout(
@@ -172,3 +213,8 @@ Visit = data.StructLayout(
 
 Bounds = data.StructLayout({"left": 5, "right": SPAN_BITS, "top": 5, "bottom": SPAN_BITS})
 """The part of a window that lies inside the input; the rest is padding."""
+
+Activity = data.StructLayout(
+    {"macs": 18, "saturated": 6, "source_stall": 1, "kernel_stall": 1, "drain_stall": 1}
+)
+"""What happened in one cycle, for the counters."""

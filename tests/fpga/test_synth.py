@@ -12,7 +12,7 @@ from ane_golden import MismatchError, ToolError
 from ane_hdl.board.ulx3s import plan
 from ane_hdl.config import PRESETS
 from ane_hdl.engine import Engine
-from ane_hdl.l2 import L2
+from ane_hdl.memory.l2 import L2
 from ane_hdl.synth import flow, resources
 from ane_hdl.verilog import emit
 

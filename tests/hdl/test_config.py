@@ -4,7 +4,7 @@ import pytest
 
 from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
 from ane_hdl import PRESETS, Config, ConfigError, Engine, emit
-from ane_hdl.windows import buffer_words
+from ane_hdl.feed.windows import buffer_words
 
 
 @pytest.mark.parametrize(

@@ -14,17 +14,17 @@ from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator
 
 from ane_cosim.sim.tools import find_simulator, tool_environment
-from ane_hdl.activation import Activation
-from ane_hdl.block import Block
 from ane_hdl.config import PRESETS
-from ane_hdl.dma.read_port import ReadPort
-from ane_hdl.dma.write_port import WritePort
-from ane_hdl.host_port import HostPort
-from ane_hdl.lane import Lane
-from ane_hdl.planar import PlanarUnit
-from ane_hdl.readout import Readout
-from ane_hdl.reducer import Reducer
-from ane_hdl.scheduler import Scheduler
+from ane_hdl.control.host_port import HostPort
+from ane_hdl.control.scheduler import Scheduler
+from ane_hdl.core.lane import Lane
+from ane_hdl.finish.activation import Activation
+from ane_hdl.finish.planar import PlanarUnit
+from ane_hdl.finish.readout import Readout
+from ane_hdl.finish.reducer import Reducer
+from ane_hdl.lib.block import Block
+from ane_hdl.memory.read_port import ReadPort
+from ane_hdl.memory.write_port import WritePort
 from ane_hdl.verilog import emit
 
 BINARY = [getattr(operator, name) for name in ("add", "sub", "mul", "and_", "or_", "xor")]

@@ -12,8 +12,8 @@ from ane_cosim.signoff.proofs import PROOFS
 from ane_cosim.signoff.subtle import SUBTLE
 from ane_golden import ToolError
 from ane_hdl.config import PRESETS
+from ane_hdl.core.lane import Lane
 from ane_hdl.engine import Engine
-from ane_hdl.lane import Lane
 from ane_hdl.verilog import emit
 
 SMALL = PRESETS["small"]

@@ -15,10 +15,10 @@ from ane_cosim import Session, Tracing, run_in
 from ane_cosim.harness.system import System
 from ane_cosim.sim.design import Design
 from ane_golden import convolution
-from ane_hdl import mac_array
 from ane_hdl.config import PRESETS
-from ane_hdl.formats import Term
-from ane_hdl.lane import PRODUCT_LATENCY, Lane
+from ane_hdl.core import mac_array
+from ane_hdl.core.lane import PRODUCT_LATENCY, Lane
+from ane_hdl.lib.formats import Term
 from ane_waveforms import Trace, check, diff, follow
 
 TINY = PRESETS["tiny"]

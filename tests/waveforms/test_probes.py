@@ -10,10 +10,10 @@ from ane_cosim.waves import probes
 from ane_cosim.waves.amaranth_monitor import find_source
 from ane_cosim.waves.plan import Plan
 from ane_cosim.waves.request import Tracing
-from ane_hdl import controller
 from ane_hdl.config import PRESETS
-from ane_hdl.dma.read_port import Reader
+from ane_hdl.control import controller
 from ane_hdl.engine import Engine
+from ane_hdl.memory.read_port import Reader
 from ane_waveforms.summary import DMA_PATHS
 from ane_waveforms.values import Phase
 

@@ -13,8 +13,8 @@ from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden import mac
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import FP16_ONE, MAX_CHUNK_CHANNELS
-from ane_hdl import readout
-from ane_hdl.formats import Term
+from ane_hdl.finish import readout
+from ane_hdl.lib.formats import Term
 
 
 def _accumulate(pool: Pool, rng: np.random.Generator, terms: Array, start: Array) -> Array:
@@ -32,7 +32,7 @@ def _accumulate(pool: Pool, rng: np.random.Generator, terms: Array, start: Array
     ports = {"first": step == 0, "slot": slot, "start": start + 0 * step, "term": term}
     inputs = {name: values.ravel().repeat(repeats) for name, values in ports.items()}
     inputs["valid"] = np.isin(np.arange(repeats.sum()), taken)
-    player = VectorPlayer(pool, "ane_hdl.accumulator:Accumulator", slots=MAX_CHUNK_CHANNELS)
+    player = VectorPlayer(pool, "ane_hdl.core.accumulator:Accumulator", slots=MAX_CHUNK_CHANNELS)
     sums = player.play(int(repeats.sum()) + 1, inputs)["sum"]
     return wires.totals(sums[taken + 1]).reshape(terms.shape)
 
@@ -75,7 +75,7 @@ def test_readout(
     shift += 0 if case.task.integer_mode else mac.FRACTION_BITS
     inputs = {"sum": wires.sums(totals), "scale": scale, "exponent": -shift}
     cycles = totals.size + readout.LATENCY
-    outputs = VectorPlayer(pool, "ane_hdl.readout:Readout").play(
+    outputs = VectorPlayer(pool, "ane_hdl.finish.readout:Readout").play(
         cycles, inputs | {"valid": np.ones(totals.size)}
     )
     wires.require_equal(

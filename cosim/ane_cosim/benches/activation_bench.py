@@ -19,7 +19,7 @@ from ane_golden.regmap.modes import (
     TABLE_SEGMENTS,
     TableWord,
 )
-from ane_hdl.activation import TABLE_LATENCY, table_write_layout
+from ane_hdl.finish.activation import TABLE_LATENCY, table_write_layout
 
 _BUS_BYTES = 4
 _RANDOM_TABLES = 24
@@ -32,7 +32,9 @@ _SAMPLE_SIZES = {"icarus": 1000, "amaranth": 300}
 
 class _Bench:
     def __init__(self, pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally):
-        self._player = VectorPlayer(pool, "ane_hdl.activation:Activation", bus_bytes=_BUS_BYTES)
+        self._player = VectorPlayer(
+            pool, "ane_hdl.finish.activation:Activation", bus_bytes=_BUS_BYTES
+        )
         self._tally, self._core = tally, int(rng.integers(LOGICAL_CORES))
         size = _SAMPLE_SIZES.get(settings.simulator)
         self._x = EVERY_INPUT if size is None else rng.choice(EVERY_INPUT, size, replace=False)

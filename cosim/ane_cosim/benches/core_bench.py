@@ -18,10 +18,11 @@ from ane_golden import Format, Task
 from ane_golden.coefficients import stored_taps
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import SPARSE_CHANNEL_MULTIPLE
-from ane_hdl import core, mac_array
-from ane_hdl.commands import CoefficientBlock, Command, KernelSettings, Op, Share
 from ane_hdl.config import KIB, Config
-from ane_hdl.formats import Operand, Sum
+from ane_hdl.core import core, mac_array
+from ane_hdl.core.commands import Command, Op
+from ane_hdl.job import CoefficientBlock, KernelSettings, Share
+from ane_hdl.lib.formats import Operand, Sum
 
 TILES = 2
 _MOST_LANES = 16

@@ -10,8 +10,8 @@ from ane_cosim.benches.plugin import Pool, Tally
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden.fp16 import Array
-from ane_hdl.formats import Byte
-from ane_hdl.lane import PRODUCT_LATENCY
+from ane_hdl.core.lane import PRODUCT_LATENCY
+from ane_hdl.lib.formats import Byte
 
 _SUM_LATENCY = PRODUCT_LATENCY + 1
 
@@ -46,7 +46,7 @@ def test_lane(
         for port, values in control.items():
             inputs[f"control{mac}__{port}"] = np.pad(values[own].ravel(), (PRODUCT_LATENCY, 0))
     cycles = steps.total.size // len(macs) + _SUM_LATENCY
-    outputs = VectorPlayer(pool, "ane_hdl.lane:Lane").play(cycles, inputs)
+    outputs = VectorPlayer(pool, "ane_hdl.core.lane:Lane").play(cycles, inputs)
 
     totals = np.empty_like(steps.total)
     for mac, own in macs.items():

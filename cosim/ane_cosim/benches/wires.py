@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_golden import MismatchError, fp16
 from ane_golden.fp16 import Array
-from ane_hdl.formats import INTEGER_EXPONENT, OPERAND_BIAS, SUM_POINT, Operand, Sum
+from ane_hdl.lib.formats import INTEGER_EXPONENT, OPERAND_BIAS, SUM_POINT, Operand, Sum
 
 Words = NDArray[np.int64]
 _FRACTION_BITS = 10

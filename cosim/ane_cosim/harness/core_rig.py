@@ -5,10 +5,10 @@ from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
 from ane_cosim.harness.storage import STORAGE_PORTS, Storage
-from ane_hdl.block import Block
 from ane_hdl.config import Config
-from ane_hdl.core import ACTIVATION_DELAY, Core
-from ane_hdl.kmem import LINE_BYTES
+from ane_hdl.core.core import ACTIVATION_DELAY, Core
+from ane_hdl.core.kmem import LINE_BYTES
+from ane_hdl.lib.block import Block
 
 _OWN = ("take", "fetch", "fill")
 

@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ane_cosim.harness.storage import STORAGE_PORTS, Storage
-from ane_hdl import axi
-from ane_hdl.block import Block
+from ane_hdl.lib.block import Block
+from ane_hdl.memory import axi
 
 QUEUED_BURSTS = 256
 _ID_BITS = 2

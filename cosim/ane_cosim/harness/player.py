@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib.wiring import In
 
 from ane_cosim.harness.storage import STORAGE_PORTS, Storage
-from ane_hdl.block import Block
+from ane_hdl.lib.block import Block
 
 
 def port_bytes(port: Any) -> int:

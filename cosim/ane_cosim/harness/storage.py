@@ -7,7 +7,7 @@ from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_cosim.harness import STORAGE_WORDS
-from ane_hdl.block import Instantiator
+from ane_hdl.lib.block import Instantiator
 
 STORAGE_PORTS = {"storage_load": In(1), "storage_dump": In(1), "storage_words": In(32)}
 """What `Pins.load` and `Pins.dump` expect of a top, with a `Storage` as its `storage`."""

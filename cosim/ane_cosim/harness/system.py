@@ -4,9 +4,9 @@ from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Member
 
 from ane_cosim.harness.dram import DRAM_PORTS, Dram
-from ane_hdl.block import Block
 from ane_hdl.config import Config
 from ane_hdl.engine import Engine
+from ane_hdl.lib.block import Block
 
 _MEMORY_BUS = "m_axi_"
 

@@ -5,11 +5,11 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import Out
 
-from ane_hdl.block import Block
 from ane_hdl.config import Config
-from ane_hdl.formats import Operand, to_operand
-from ane_hdl.mac_array import Mac, MacArray
-from ane_hdl.pipeline import pack
+from ane_hdl.core.mac_array import Mac, MacArray
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import Operand, to_operand
+from ane_hdl.lib.pipeline import pack
 
 _CHANNELS = 4
 _TERMS = 512

@@ -16,8 +16,8 @@ from ane_cosim.sim.cocotb_server import CocotbPins
 from ane_cosim.sim.design import STORAGE_VERILOG
 from ane_cosim.sim.pins import CLOCK_NS
 from ane_cosim.sim.process import run_tool
-from ane_hdl.block import Block
 from ane_hdl.config import Config
+from ane_hdl.lib.block import Block
 
 _JOB, _BUILD, _RECORD = Path("job.pickle"), Path("build.pickle"), Path("record.pickle")
 # The one favour to the stock flow: at the default length, single functions take GCC ten minutes.

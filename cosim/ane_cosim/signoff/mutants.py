@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ane_cosim.signoff.sites import Change, find_sites, plant, with_operands
 from ane_cosim.sim.design import STORAGE_VERILOG, Design
 from ane_golden import ToolError
-from ane_hdl.block import Block
+from ane_hdl.lib.block import Block
 from ane_hdl.verilog import emit
 from ane_hdl.verilog.netlist import Netlist
 from ane_hdl.verilog.nodes import Node, Nodes

@@ -4,11 +4,11 @@ from amaranth.hdl import Const, Module, signed
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
-from ane_hdl.block import Block
-from ane_hdl.formats import Operand, to_operand
-from ane_hdl.pipeline import Pipeline
-from ane_hdl.rounding import round_to_half
-from ane_hdl.streams import stalling_pipeline
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import Operand, to_operand
+from ane_hdl.lib.pipeline import Pipeline
+from ane_hdl.lib.rounding import round_to_half
+from ane_hdl.lib.streams import stalling_pipeline
 
 
 class OperandReader(Block):

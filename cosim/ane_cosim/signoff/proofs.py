@@ -14,14 +14,15 @@ from ane_cosim.signoff.mutants import Mutant, operand, planter, require_places, 
 from ane_cosim.signoff.proof_units import OperandReader, Rounder, StallingStages
 from ane_cosim.signoff.subtle import SUBTLE
 from ane_cosim.sim.process import run_tool
-from ane_hdl import lane, readout
-from ane_hdl.accumulator import Accumulator
-from ane_hdl.block import Block
 from ane_hdl.config import PRESETS
-from ane_hdl.dma.read_port import ReadPort
-from ane_hdl.dma.write_port import WritePort
-from ane_hdl.host_port import HostPort
-from ane_hdl.streams import Fifo
+from ane_hdl.control.host_port import HostPort
+from ane_hdl.core import lane
+from ane_hdl.core.accumulator import Accumulator
+from ane_hdl.finish import readout
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.streams import Fifo
+from ane_hdl.memory.read_port import ReadPort
+from ane_hdl.memory.write_port import WritePort
 from ane_hdl.verilog import emit
 
 _PROPERTIES = Path(__file__).parent / "properties"

@@ -6,8 +6,8 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib.wiring import In, Out
 
 from ane_cosim.harness.system import System
-from ane_hdl import axi
 from ane_hdl.config import Config
+from ane_hdl.memory import axi
 
 CHANNELS = ("ar", "r", "aw", "w", "b")
 CHANCE_BITS = 6

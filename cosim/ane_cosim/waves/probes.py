@@ -14,11 +14,11 @@ from amaranth.hdl import Value
 from ane_golden.descriptor import FIELDS
 from ane_golden.regmap.modes import TableWord
 from ane_hdl.config import Config
-from ane_hdl.controller import Phase
+from ane_hdl.control.controller import Phase
+from ane_hdl.control.host_port import AXI_LITE_PORTS
+from ane_hdl.core.lane import PRODUCT_LATENCY
 from ane_hdl.engine import axi_ports
-from ane_hdl.host_port import AXI_LITE_PORTS
-from ane_hdl.interpolator import LOOKUP_LATENCY
-from ane_hdl.lane import PRODUCT_LATENCY
+from ane_hdl.finish.interpolator import LOOKUP_LATENCY
 from ane_waveforms.values import OPERAND_BITS, TABLE_FRACTION_BITS
 
 ENGINE_MODULE, CORE_MODULE, ARRAY_MODULE = "ane_engine", "ane_core", "ane_mac_array"

@@ -4,12 +4,12 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import crc, stream
 from amaranth.lib.wiring import In, Out
 
-from ane_hdl.block import Block
 from ane_hdl.board import protocol
 from ane_hdl.board.protocol import Command, Reply
 from ane_hdl.board.ram import WordPort
-from ane_hdl.host_port import AXI_LITE_PORTS
-from ane_hdl.streams import fires
+from ane_hdl.control.host_port import AXI_LITE_PORTS
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.streams import fires
 
 
 class RegisterMaster(Block):

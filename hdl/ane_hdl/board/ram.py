@@ -5,13 +5,13 @@ from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ane_hdl import axi
-from ane_hdl.block import Block
 from ane_hdl.config import Config
-from ane_hdl.dma.read_port import ID_BITS, read_beat_layout
 from ane_hdl.engine import axi_ports
-from ane_hdl.pipeline import Pipeline, pack, wire
-from ane_hdl.streams import count, fifo, fires
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.pipeline import Pipeline, pack, wire
+from ane_hdl.lib.streams import count, fifo, fires
+from ane_hdl.memory import axi
+from ane_hdl.memory.read_port import ID_BITS, read_beat_layout
 
 _READS_AHEAD = 8
 

@@ -5,14 +5,14 @@ from typing import Any
 from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Out, connect
 
-from ane_hdl.block import Block
 from ane_hdl.board.bridge import Bridge, RegisterMaster
 from ane_hdl.board.protocol import VERSION_SHIFT
 from ane_hdl.board.ram import Ram
 from ane_hdl.board.uart import UartReceiver, UartTransmitter
 from ane_hdl.config import KIB, Config, ConfigError
 from ane_hdl.engine import Engine
-from ane_hdl.streams import fifo
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.streams import fifo
 
 _WAITING_BYTES = 16
 _FEWEST_CYCLES_A_BIT = 4

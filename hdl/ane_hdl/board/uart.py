@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Const, Module, Signal
 from amaranth.lib import cdc, stream
 from amaranth.lib.wiring import In, Out
 
-from ane_hdl.block import Block
+from ane_hdl.lib.block import Block
 
 _FRAME_BITS = 10
 

@@ -9,11 +9,11 @@ import jinja2
 from ane_golden.regmap import host, modes
 from ane_golden.regmap.schema import Field
 from ane_hdl.config import Config, ConfigError
-from ane_hdl.dma.read_port import ID_BITS
 from ane_hdl.export.ports import ports_of
 from ane_hdl.export.units import Unit
 from ane_hdl.export.vectors import Vectors, hex_words
-from ane_hdl.formats import OPERAND_BIAS
+from ane_hdl.lib.formats import OPERAND_BIAS
+from ane_hdl.memory.read_port import ID_BITS
 from ane_hdl.verilog import emit
 
 MANIFEST = "manifest.json"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ane_hdl.config import Config
 
 if TYPE_CHECKING:
-    from ane_hdl.block import Block
+    from ane_hdl.lib.block import Block
 
 
 class Unit(StrEnum):
@@ -19,11 +19,11 @@ class Unit(StrEnum):
 
     def block(self, config: Config) -> "Block":
         # Imported late: the command line lists the units, and should start without Amaranth.
-        from ane_hdl.accumulator import Accumulator
-        from ane_hdl.activation import Activation
-        from ane_hdl.core import Core
+        from ane_hdl.core.accumulator import Accumulator
+        from ane_hdl.core.core import Core
+        from ane_hdl.core.lane import Lane
         from ane_hdl.engine import Engine
-        from ane_hdl.lane import Lane
+        from ane_hdl.finish.activation import Activation
 
         match self:
             case Unit.ENGINE:

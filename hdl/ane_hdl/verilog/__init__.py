@@ -12,7 +12,7 @@ from typing import Any
 from amaranth.hdl import ClockSignal, Fragment, Instance, ResetSignal, Signal, Value
 from amaranth.lib import wiring
 
-from ane_hdl.block import Block
+from ane_hdl.lib.block import Block
 from ane_hdl.verilog.lowering import fields_of
 from ane_hdl.verilog.netlist import Netlist
 from ane_hdl.verilog.printer import Printer

@@ -1,0 +1,1 @@
+"""A core: kernel memory and its decoder, and the lanes with their accumulators."""

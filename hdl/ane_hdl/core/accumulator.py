@@ -1,0 +1,63 @@
+"""The saturating accumulator."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.lib import memory
+from amaranth.lib.wiring import In, Out
+
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import Sum, Term
+from ane_hdl.lib.pipeline import wire
+
+
+class Accumulator(Block):
+    """`slots` signed 32-bit running sums, Q16.16 or integer, that saturate for good.
+
+    Latency: 1 cycle. `sum` is the one that took a term last.
+
+    valid: add `term` to the sum in `slot`
+    first: start that sum afresh, from `start`
+    """
+
+    def __init__(self, *, slots: int = 1) -> None:
+        self.slots = slots
+        self.module_name = "accumulator" if slots == 1 else f"accumulator{slots}"
+        super().__init__(
+            {
+                "valid": In(1),
+                "first": In(1),
+                **({"slot": In(range(slots))} if slots > 1 else {}),
+                "start": In(signed(32)),
+                "term": In(Term),
+                "sum": Out(Sum),
+            }
+        )
+        self.sum = Signal(Sum, name="sum", reset_less=True)
+
+    def build(self, m: Module) -> None:
+        updated = Signal(Sum)
+        stored, term = self._storage(m, updated), self.term
+        value = wire(m, "value", Mux(self.first, self.start, stored.value))
+        stuck = wire(m, "stuck", stored.saturated & ~self.first)
+
+        # -(magnitude + round_up) is ~magnitude + ~round_up, so one carry chain does both signs.
+        addend = Cat(term.magnitude ^ term.negative.replicate(31), term.negative).as_signed()
+        total = wire(m, "total", value + addend + (term.round_up ^ term.negative), signed(33))
+
+        saturated = stuck | term.overflow | (total[32] != total[31])
+        negative = Mux(stuck, stored.negative, term.negative)
+        m.d.comb += updated.eq(Cat(total[:32], saturated, negative))
+        with m.If(self.valid):
+            m.d.sync += self.sum.eq(updated)
+
+    def _storage(self, m: Module, updated: Signal) -> Signal:
+        if self.slots == 1:
+            return self.sum
+        m.submodules.sums = sums = memory.Memory(shape=Sum, depth=self.slots, init=[])
+        read, write = sums.read_port(domain="comb"), sums.write_port()
+        m.d.comb += [
+            read.addr.eq(self.slot),
+            write.addr.eq(self.slot),
+            write.data.eq(updated),
+            write.en.eq(self.valid),
+        ]
+        return read.data

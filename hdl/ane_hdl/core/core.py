@@ -1,0 +1,133 @@
+"""One core: kernel memory, its decoder, and the lanes."""
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, memory, stream
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from ane_golden.regmap.modes import FP16_ONE, LOGICAL_CORES
+from ane_hdl.config import Config
+from ane_hdl.core import mac_array
+from ane_hdl.core.coefficients import CoefficientReader
+from ane_hdl.core.commands import Command, Op
+from ane_hdl.core.mac_array import RESULT_SLOTS, Mac, MacArray
+from ane_hdl.job import CoefficientBlock, KernelSettings
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import INTEGER_EXPONENT, Byte, Operand, Sum, to_operand
+from ane_hdl.lib.pipeline import Pipeline, record
+
+ACTIVATION_DELAY = 7
+"""Cycles from a command to the activations that it multiplies: the gather's latency."""
+RESULT_LATENCY = ACTIVATION_DELAY + mac_array.WRITE_LATENCY
+READ_LATENCY = mac_array.READ_LATENCY
+
+
+class Core(Block):
+    """Computes up to 32 output channels for one tile of pixels.
+
+    Latency: `activations` must follow their command by ACTIVATION_DELAY cycles. A sum can be read
+    RESULT_LATENCY cycles after its last command; `sums` and `scale` follow a read by READ_LATENCY.
+
+    A tile's commands are CHUNK, then each channel's BIAS, ACC_BIAS and SCALE and the LENGTH where
+    the task has them, then a WEIGHT for each input, tap and channel; see `commands.Op`.
+    For the other ports see `CoefficientReader` and `MacArray`.
+    """
+
+    module_name = "core"
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "index": In(range(LOGICAL_CORES)),
+                "settings": In(KernelSettings),
+                "ready": Out(1),
+                "take": In(1),
+                "command": In(Command),
+                "block": In(CoefficientBlock),
+                "overrun": Out(1),
+                "fetch": Out(stream.Signature(32)),
+                "fill": In(stream.Signature(8 * config.bus_bytes, always_ready=True)),
+                "activations": In(data.ArrayLayout(Operand, config.lanes)),
+                "read_valid": In(1),
+                "read": In(mac_array.read_layout(config)),
+                "sums": Out(data.ArrayLayout(Sum, config.drain)),
+                "scale": Out(16),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        m.submodules.reader = reader = CoefficientReader(self.config)
+        m.submodules.array = array = MacArray(self.config)
+        connect(m, reader.fetch, flipped(self.fetch))
+        connect(m, flipped(self.fill), reader.fill)
+        m.d.comb += [
+            reader.index.eq(self.index),
+            reader.settings.eq(self.settings),
+            reader.take.eq(self.take),
+            reader.command.eq(self.command),
+            reader.block.eq(self.block),
+            self.ready.eq(reader.ready),
+            self.overrun.eq(reader.overrun),
+            array.activations.eq(self.activations),
+            array.read_valid.eq(self.read_valid),
+            array.read.eq(self.read),
+            self.sums.eq(array.sums),
+        ]
+
+        p = Pipeline(m, self.take & (self.command.channel < reader.channels))
+        p.stage(command=self.command, value=reader.value)
+        self._hold_scales(m, p.valid, p.command, p.value)
+
+        bias_low = Signal(16)
+        value, command = p.value, p.command
+        with m.If(p.valid):
+            m.d.sync += bias_low.eq(value)
+        loads_bias = self.settings.integer & (command.op == Op.BIAS)
+        p.stage(mac=self._decode(m, command, value), start=Mux(loads_bias, Cat(bias_low, value), 0))
+        while p.latency < ACTIVATION_DELAY:
+            p.stage()
+        m.d.comb += [array.mac.eq(Mux(p.valid, p.mac, 0)), array.start.eq(p.start)]
+
+    def _decode(self, m: Module, command: data.View, value: Value) -> data.View:
+        """The lanes' work for a command. An int32 bias is a sum that starts there and adds zero."""
+        settings, integer = self.settings, self.settings.integer
+        is_weight, is_bias = command.op == Op.WEIGHT, command.op == Op.BIAS
+        is_acc_bias = command.op == Op.ACC_BIAS
+
+        half = Mux(is_weight & ~settings.stored, FP16_ONE, value)
+        half = Mux(is_acc_bias, settings.acc_bias, half)
+        pair = Mux(is_weight, Mux(settings.stored, value, 0x0101), 0)
+        byte, byte2 = self._byte(pair[:8]), self._byte(pair[8:])
+        whole = Cat(byte.magnitude, Const(0, 3), Const(INTEGER_EXPONENT, 5), byte.negative)
+
+        odd, whole_bias = command.channel[0], is_bias & command.upper
+        return record(
+            m,
+            "decoded",
+            Mac,
+            valid=is_weight | is_acc_bias | Mux(integer, whole_bias & ~odd, is_bias),
+            valid2=integer & (is_weight | whole_bias & odd),
+            first=command.first,
+            last=command.last,
+            slot=command.channel >> integer,
+            result_slot=command.result_slot,
+            weight=Mux(integer, whole, to_operand(half)),
+            weight2=byte2,
+        )
+
+    def _byte(self, bits: Value) -> data.View:
+        negative = self.settings.signed & bits[7]
+        return Byte(Cat(Mux(negative, -bits, bits)[:8], negative))
+
+    def _hold_scales(self, m: Module, valid: Value, command: data.View, value: Value) -> None:
+        """A tile's scales arrive before its sums have slots, so they have twice the room."""
+        m.submodules.scales = scales = memory.Memory(shape=16, depth=4 * RESULT_SLOTS, init=[])
+        write, read = scales.write_port(), scales.read_port()
+        m.d.comb += [
+            write.addr.eq(Cat(command.channel[0], command.result_slot)),
+            write.data.eq(value),
+            write.en.eq(valid & (command.op == Op.SCALE)),
+            read.addr.eq(Cat(self.read.second, self.read.slot)),
+            read.en.eq(self.read_valid),
+        ]
+        m.d.sync += self.scale.eq(read.data)

@@ -1,0 +1,115 @@
+"""The activation unit: nothing, ReLU, or a table."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, memory
+from amaranth.lib.wiring import In, Out
+
+from ane_golden.regmap.modes import (
+    LOGICAL_CORES,
+    TABLE_BYTES,
+    TABLE_KS,
+    Nonlinear,
+    Symmetry,
+    TableWord,
+)
+from ane_hdl.finish import interpolator
+from ane_hdl.finish.interpolator import Header, Interpolator
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.gather_memory import GatherMemory, write_layout
+from ane_hdl.lib.pipeline import Pipeline, wire
+
+TABLE_LATENCY = interpolator.LATENCY + 2
+PLAIN_LATENCY = 2
+
+
+def table_write_layout(bus_bytes: int) -> data.StructLayout:
+    """Logical core `i`'s table is bytes `128 i` onwards."""
+    return write_layout(bus_bytes, LOGICAL_CORES * TABLE_BYTES // bus_bytes)
+
+
+class Activation(Block):
+    """Applies `mode` to `width` FP16 values a cycle, and holds each logical core's table.
+
+    Latency: TABLE_LATENCY cycles with a table, else PLAIN_LATENCY. Change `mode` only while empty.
+
+    load: writes one beat of a table
+    table: whose table `x` goes through
+    bad_table: a table with an unknown shape, symmetry or spacing has been used since reset
+    """
+
+    module_name = "activation"
+
+    def __init__(self, *, width: int = 1, bus_bytes: int = 4) -> None:
+        self.width, self.bus_bytes = width, bus_bytes
+        super().__init__(
+            {
+                "load": In(table_write_layout(bus_bytes)),
+                "mode": In(2),
+                "valid": In(1),
+                "table": In(range(LOGICAL_CORES)),
+                "x": In(data.ArrayLayout(16, width)),
+                "y_valid": Out(1),
+                "y": Out(data.ArrayLayout(16, width)),
+                "bad_table": Out(1),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        m.submodules.samples = samples = GatherMemory(
+            "table_memory",
+            word_bytes=self.bus_bytes,
+            words=LOGICAL_CORES * TABLE_BYTES // self.bus_bytes,
+            ports=2 * self.width,
+        )
+        uses_table = self.mode == Nonlinear.TABLE
+        words = (TableWord.LOW_CLAMP, TableWord.HIGH_CLAMP, TableWord.K, TableWord.MODE)
+        header_now = wire(m, "header", Cat(self._header_word(m, word) for word in words), Header)
+
+        p = Pipeline(m, self.valid)
+        p.stage(x=self.x, table=self.table, header=header_now)
+        x, header, entering = p.x, p.header, p.valid
+        with m.If(entering & uses_table & ~self._known(header)):
+            m.d.sync += self.bad_table.eq(1)
+        for _ in range(interpolator.LOOKUP_LATENCY):
+            p.stage()
+        m.d.comb += [samples.write.eq(self.load), samples.read.eq(p.valid & uses_table)]
+
+        results = []
+        for index in range(self.width):
+            m.submodules[f"interpolator{index}"] = unit = Interpolator()
+            m.d.comb += [
+                unit.valid.eq(entering & uses_table),
+                unit.x.eq(x[index]),
+                unit.header.eq(header),
+            ]
+            for side in range(2):
+                m.d.comb += [
+                    samples.addresses[2 * index + side].eq(Cat(unit.words[side], p.table)),
+                    unit.samples[side].eq(samples.halfwords[2 * index + side]),
+                ]
+            rectified = Mux((self.mode == Nonlinear.RELU) & x[index][15], 0, x[index])
+            results.append(Mux(uses_table, unit.y, rectified))
+
+        leaving = Mux(uses_table, unit.y_valid, entering)
+        m.d.sync += self.y_valid.eq(leaving)
+        with m.If(leaving):
+            m.d.sync += self.y.eq(Cat(results))
+
+    def _header_word(self, m: Module, word: TableWord) -> Signal:
+        """A copy of one word of each table, caught as it is loaded."""
+        store = memory.Memory(shape=16, depth=LOGICAL_CORES, init=[])
+        m.submodules[word.name.lower()] = store
+        write, read = store.write_port(), store.read_port(domain="comb")
+        beat, position = divmod(word, self.bus_bytes // 2)
+        m.d.comb += [
+            write.addr.eq(self.load.word[-len(self.table) :]),
+            write.data.eq(self.load.data.word_select(position, 16)),
+            write.en.eq(self.load.valid & (self.load.word[: -len(self.table)] == beat)),
+            read.addr.eq(self.table),
+        ]
+        return read.data
+
+    @staticmethod
+    def _known(header: data.View) -> Value:
+        shapes = ((header.kind == shape) & header.k.matches(*ks) for shape, ks in TABLE_KS.items())
+        return Cat(shapes).any() & header.symmetry.matches(*map(int, Symmetry))

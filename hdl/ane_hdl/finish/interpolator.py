@@ -1,0 +1,160 @@
+"""Evaluates an activation table at one input."""
+
+from amaranth.hdl import Cat, Module, Mux, Value, signed
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from ane_golden.regmap.modes import (
+    FP16_INFINITY,
+    LINES_ONLY_K,
+    TABLE_SEGMENTS,
+    Symmetry,
+    TableShape,
+    TableWord,
+)
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import OPERAND_BIAS, SUBNORMAL_EXPONENT, to_fixed, to_operand, with_sign
+from ane_hdl.lib.pipeline import Pipeline, clamp, larger, smaller
+from ane_hdl.lib.rounding import bit_length, round_to_half
+
+LOOKUP_LATENCY = 6
+LATENCY = 17
+
+Header = data.StructLayout({"low": 16, "high": 16, "k": 16, "kind": 5, "symmetry": 3})
+"""The words of a table that are needed before any sample."""
+
+_MAX_POINT = -SUBNORMAL_EXPONENT
+_MAX_OCTAVE = 100  # scales any non-zero value to infinity, or to zero
+
+
+def _order(half: Value) -> Value:
+    """A number that sorts as `half` does, with a NaN counting as infinity."""
+    return with_sign(smaller(half[:15], FP16_INFINITY), half[15])
+
+
+class Interpolator(Block):
+    """Latency: LATENCY cycles. Exact until the one rounding at the end.
+
+    Every case is `(base + slope * fraction / 2^point) * 2^octave`. Between samples, the base is
+    the one nearer to x = 0; on a line it is the intercept; past a clamp the fraction is zero.
+
+    words: the two table words needed, LOOKUP_LATENCY cycles after `x`
+    samples: their values, one cycle later
+    """
+
+    module_name = "interpolator"
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "valid": In(1),
+                "x": In(16),
+                "header": In(Header),
+                "words": Out(6).array(2),
+                "samples": In(16).array(2),
+                "y_valid": Out(1),
+                "y": Out(16),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        p = Pipeline(m, self.valid)
+        self._fold_and_clamp(p)
+        self._locate(p)
+        self._choose_words(p)
+        assert p.latency == LOOKUP_LATENCY
+        m.d.comb += [self.words[0].eq(p.base_word), self.words[1].eq(p.other_word)]
+        p.stage()
+        self._evaluate(p)
+        assert p.latency == LATENCY
+        m.d.comb += [self.y_valid.eq(p.valid), self.y.eq(p.half)]
+
+    def _fold_and_clamp(self, p: Pipeline) -> None:
+        header, negative = self.header, self.x[15]
+        folded = (header.symmetry == Symmetry.EVEN) | (header.symmetry == Symmetry.ODD)
+        x = p.wire("folded", Cat(self.x[:15], negative & ~folded))
+        operand = to_operand(x)
+        p.stage(
+            x=operand,
+            x_length=bit_length(operand.mantissa),
+            shape=header.kind,
+            k=header.k[:3],
+            lines_only=header.k == LINES_ONLY_K,
+            flip=negative & (header.symmetry == Symmetry.ODD),
+            zero=negative & (header.symmetry == Symmetry.ZERO_IF_NEGATIVE),
+            below=_order(x) <= _order(header.low),
+            above=_order(x) >= _order(header.high),
+        )
+
+    @staticmethod
+    def _locate(p: Pipeline) -> None:
+        """Find |x| in samples: `whole` of them, and `fraction` / 2^`point` more."""
+        x, shape = p.x, p.shape
+        reciprocal = shape == TableShape.RECIPROCAL
+        root = (shape == TableShape.SQRT) | (shape == TableShape.RSQRT)
+        normalised = p.wire("normalised", root | reciprocal)
+        binade = p.wire("binade", x.exponent + p.x_length - OPERAND_BIAS, signed(7))
+        octave = Mux(reciprocal, -binade, with_sign(binade >> 1, shape == TableShape.RSQRT))
+        # For a root, an odd binade means a mantissa in [1, 2), which is twice as many samples.
+        point = Mux(reciprocal, 5, Mux(root, 7 - binade[0], OPERAND_BIAS - x.exponent - p.k))
+        p.stage(
+            scaled=Mux(normalised, (x.mantissa << 11) >> p.x_length, x.mantissa)[:11],
+            point=point[:7].as_signed(),
+            octave=Mux(normalised, octave, 0)[:8].as_signed(),
+            below=p.below | normalised & ~p.above & (x.negative | (x.mantissa == 0)),
+        )
+
+        point = p.wire("point_kept", larger(p.point, 0), 5)
+        p.stage(
+            whole=(p.scaled << 12) >> (p.point + 12)[:6],
+            fraction=p.scaled & ~(Value.cast(0x7FF) << point)[:11],
+            point=point,
+        )
+
+    @staticmethod
+    def _choose_words(p: Pipeline) -> None:
+        backwards = p.wire("backwards", p.x.negative & p.fraction.any())
+        p.stage(floor=Mux(p.x.negative, -p.whole - backwards, p.whole))
+
+        linear = p.wire("linear", p.shape <= TableShape.NEGATIVE)
+        # The other shapes repeat, so the low bits are their segment.
+        origin = Mux(linear, p.shape[:2], 0).shift_left(exact_log2(TABLE_SEGMENTS // 2))
+        octave = clamp(p.floor.shift_right(exact_log2(TABLE_SEGMENTS)), -_MAX_OCTAVE, _MAX_OCTAVE)
+        p.stage(
+            position=p.floor + origin,
+            octave=Mux(p.shape == TableShape.EXP2, octave, p.octave)[:8].as_signed(),
+        )
+
+        x, position, backwards = p.x, p.position, p.backwards
+        off_table = p.wire("off_table", p.lines_only & x.mantissa.any())
+        left = p.wire("left", p.linear & Mux(off_table, x.negative, position < 0))
+        right = p.wire("right", p.linear & Mux(off_table, ~x.negative, position >= TABLE_SEGMENTS))
+        line, clamped = left | right, p.wire("clamped", p.below | p.above)
+
+        sample = TableWord.SAMPLES + position[:5]
+        slope = Mux(left, TableWord.LEFT_SLOPE, TableWord.RIGHT_SLOPE)
+        limit = Mux(p.below, TableWord.LOW_OUTPUT, TableWord.HIGH_OUTPUT)
+        p.stage(
+            base_word=Mux(clamped, limit, Mux(line, slope + 1, sample + backwards))[:6],
+            other_word=Mux(line, slope, sample + ~backwards)[:6],
+            line=line,
+            mirrored=x.negative,
+            fraction=Mux(clamped, 0, Mux(line, x.mantissa, p.fraction)),
+            lift=Mux(line, x.exponent - 1, _MAX_POINT - p.point)[:5],
+            octave=Mux(clamped, 0, p.octave),
+        )
+
+    def _evaluate(self, p: Pipeline) -> None:
+        p.stage(base=to_operand(self.samples[0]), other=to_operand(self.samples[1]))
+        p.stage(base=to_fixed(p.base), other=to_fixed(p.other))
+        p.stage(slope=Mux(p.line, with_sign(p.other, p.mirrored), p.other - p.base)[:43])
+        p.stage(rise=p.slope.as_signed() * p.fraction)
+        p.stage(rise=p.rise << p.lift)
+        p.stage(total=p.base.shift_left(_MAX_POINT) + p.rise)
+        p.stage(
+            magnitude=Mux(p.zero, 0, abs(p.total))[:84],
+            negative=(p.total < 0) ^ p.flip,
+            exponent=p.octave + SUBNORMAL_EXPONENT - _MAX_POINT,
+        )
+        round_to_half(p)

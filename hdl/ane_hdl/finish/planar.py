@@ -1,0 +1,143 @@
+"""One element's path through the planar engine."""
+
+from typing import Any
+
+from amaranth.hdl import Const, Module, Mux, Value, signed
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from ane_golden.regmap.modes import (
+    FP16_ONE,
+    SUM_FRACTION_BITS,
+    TERM_INTEGER_BITS,
+    TERM_PRECISION,
+    PlanarOp,
+    SecondOperand,
+)
+from ane_hdl.job import PlanarSettings
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import (
+    OPERAND_BIAS,
+    SUBNORMAL_EXPONENT,
+    Operand,
+    to_fixed,
+    to_operand,
+)
+from ane_hdl.lib.pipeline import Pipeline, larger, pack, smaller
+from ane_hdl.lib.rounding import HALF_PRECISION, bit_length, round_to_half, truncate_to_fixed
+
+TERM_LATENCY = 25
+LATENCY = 29
+
+WideTerm = signed(SUM_FRACTION_BITS + TERM_INTEGER_BITS + 2)
+_Number = data.StructLayout({"magnitude": TERM_PRECISION + 1, "exponent": signed(9), "negative": 1})
+_INFINITY_EXPONENT = 16
+_EXTRA_FRACTION_BITS = SUM_FRACTION_BITS + SUBNORMAL_EXPONENT
+
+
+def _number(operand: Any) -> Any:
+    return pack(
+        _Number,
+        magnitude=operand.mantissa,
+        exponent=operand.exponent - OPERAND_BIAS,
+        negative=operand.negative,
+    )
+
+
+class PlanarUnit(Block):
+    """`relu(abs((a op b) * gain * scale + bias))`, rounded after each step.
+
+    An element-wise job rounds to FP16. A reducing one keeps TERM_PRECISION bits and any exponent.
+
+    Latency: TERM_LATENCY cycles to `term`, in fixed point, and LATENCY to `y`.
+    """
+
+    module_name = "planar_unit"
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "settings": In(PlanarSettings),
+                "valid": In(1),
+                "a": In(Operand),
+                "b": In(Operand),
+                "gain": In(Operand),
+                "term": Out(WideTerm),
+                "y": Out(16),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        settings, op = self.settings, self.settings.op
+        one = to_operand(Const(FP16_ONE, 16))
+        sign_bit = Operand["negative"].offset
+        negate_b = settings.second_operand == SecondOperand.NEGATED_SOURCE
+        b = Mux(settings.second_operand == SecondOperand.ZERO, 0, self.b)
+
+        p = Pipeline(m, self.valid, gain=Operand(Mux(settings.gain, self.gain, one)))
+        p.stage(
+            a=Operand(self.a.as_value() ^ settings.negate_a.shift_left(sign_bit)),
+            b=Operand(b ^ negate_b.shift_left(sign_bit)),
+        )
+        p.stage(x=to_fixed(p.a), y=to_fixed(p.b))
+        extreme = Mux(op == PlanarOp.MAXIMUM, larger(p.x, p.y), smaller(p.x, p.y))
+        p.stage(total=Mux(op.matches(PlanarOp.MAXIMUM, PlanarOp.MINIMUM), extreme, p.x + p.y))
+        p.stage(
+            magnitude=abs(p.total)[:43], negative=p.total < 0, exponent=Const(SUBNORMAL_EXPONENT)
+        )
+        total = self._round(p)
+
+        multiplies = op == PlanarOp.MULTIPLY
+        factor = Mux(op == PlanarOp.SQUARED_SUM, total, _number(one))
+        left = p.wire("left", Mux(multiplies, _number(p.a), total), _Number)
+        right = p.wire("right", Mux(multiplies, _number(p.b), factor), _Number)
+        value = self._multiply(p, left, right)
+        value = self._multiply(p, value, _number(p.gain))
+        value = self._multiply(p, value, _number(to_operand(settings.scale)))
+
+        for name, _ in _Number:
+            p.wire(name, value[name])
+        p.wire("bias", to_operand(settings.bias))
+        truncate_to_fixed(p, fraction_bits=SUM_FRACTION_BITS, integer_bits=TERM_INTEGER_BITS)
+        p.stage(bias=to_fixed(p.bias))
+        fixed, bias = p.fixed, p.bias.shift_left(_EXTRA_FRACTION_BITS)
+        p.stage(total=Mux(p.negative, bias - fixed, bias + fixed)[: WideTerm.width].as_signed())
+        kept = Mux(settings.relu, 0, p.total)
+        p.stage(term=Mux(p.total < 0, Mux(settings.absolute, -p.total, kept), p.total))
+        assert p.latency == TERM_LATENCY
+        m.d.comb += self.term.eq(p.term)
+
+        narrow = p.term[_EXTRA_FRACTION_BITS:][:44].as_signed()
+        p.stage(magnitude=abs(narrow), negative=narrow < 0, exponent=Const(SUBNORMAL_EXPONENT))
+        m.d.comb += self.y.eq(round_to_half(p))
+        assert p.latency == LATENCY
+
+    def _multiply(self, p: Pipeline, x: Any, y: Any) -> Any:
+        p.stage(
+            magnitude=x.magnitude * y.magnitude,
+            exponent=(x.exponent + y.exponent)[:9].as_signed(),
+            negative=x.negative ^ y.negative,
+        )
+        return self._round(p)
+
+    def _round(self, p: Pipeline) -> Any:
+        """Drops low bits, in three stages. Nothing needs the result normalised."""
+        to_half: Value = ~self.settings.reducing
+        tiny = Mux(to_half, larger(SUBNORMAL_EXPONENT - p.exponent, 0), 0)
+        length = p.wire("length", bit_length(p.magnitude))
+        p.stage(excess=length - Mux(to_half, HALF_PRECISION, TERM_PRECISION), tiny=tiny[:6])
+        drop = p.wire("drop", larger(p.excess, p.tiny), 6)
+        p.stage(
+            kept=(p.magnitude.shift_left(1) >> drop)[: TERM_PRECISION + 1],
+            exponent=p.exponent + drop,
+            overflows=to_half & (p.length != 0) & (p.length + p.exponent > _INFINITY_EXPONENT),
+        )
+        p.stage(
+            rounded=pack(
+                _Number,
+                magnitude=Mux(p.overflows, 1, p.kept[1:] + p.kept[0]),
+                exponent=Mux(p.overflows, _INFINITY_EXPONENT, p.exponent),
+                negative=p.negative,
+            )
+        )
+        return p.rounded

@@ -1,0 +1,82 @@
+"""The path round the cores: running maxima, and vectors that wait for the planar engine."""
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, memory
+from amaranth.lib.wiring import In, Out
+
+from ane_hdl.config import Config
+from ane_hdl.core.mac_array import read_layout
+from ane_hdl.feed import gather
+from ane_hdl.job import SOURCES
+from ane_hdl.lib.block import Block
+from ane_hdl.lib.formats import to_operand
+from ane_hdl.lib.lane_select import select_lanes
+from ane_hdl.lib.pipeline import Pipeline
+
+SLOTS = 8
+
+PoolOp = data.StructLayout({"first": 1, "last": 1, "source": range(SOURCES), "slot": range(SLOTS)})
+
+
+def _order(half: Value) -> Value:
+    """Sorts as the operand does. A NaN's top fraction bit counts, as it does everywhere."""
+    magnitude = Cat(to_operand(half).mantissa[:10], half[10:15])
+    return Cat(Mux(half[15], ~magnitude, magnitude), ~half[15])
+
+
+class Pool(Block):
+    """Keeps each lane's largest element from `first` to `last`, then stores the vector in `slot`.
+
+    One channel's maximum needs no weights, so this is built once, not in every core. A copy or a
+    planar source is the maximum of one element.
+
+    Latency: `elements` follow `op` by the gather's ELEMENT_LATENCY; reads are as `MacArray`'s.
+    """
+
+    module_name = "pool"
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "valid": In(1),
+                "op": In(PoolOp),
+                "elements": In(16).array(config.lanes),
+                "read_valid": In(1),
+                "read": In(read_layout(config)),
+                "a": Out(data.ArrayLayout(16, config.drain)),
+                "b": Out(data.ArrayLayout(16, config.drain)),
+                "gain": Out(16),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        p = Pipeline(m, self.valid, op=self.op)
+        for _ in range(gather.ELEMENT_LATENCY):
+            p.stage()
+        first = p.op.first
+        best = [Signal(16, name=f"best{i}", reset_less=True) for i in range(self.config.lanes)]
+        with m.If(p.valid):
+            for held, new in zip(best, self.elements, strict=True):
+                m.d.sync += held.eq(Mux(first | (_order(new) > _order(held)), new, held))
+        p.stage()
+
+        reading = Pipeline(m, self.read_valid, first_lane=self.read.first_lane)
+        reading.stage()
+        vectors = []
+        for source, vector in enumerate((Cat(best), Cat(best), best[0])):
+            store = memory.Memory(shape=len(vector), depth=SLOTS, init=[])
+            m.submodules[f"source{source}"] = store
+            write, read = store.write_port(), store.read_port()
+            m.d.comb += [
+                write.addr.eq(p.op.slot),
+                write.data.eq(vector),
+                write.en.eq(p.valid & p.op.last & (p.op.source == source)),
+                read.addr.eq(self.read.slot),
+                read.en.eq(self.read_valid),
+            ]
+            vectors.append([read.data.word_select(i, 16) for i in range(len(vector) // 16)])
+
+        a, b = (select_lanes(lanes, reading.first_lane, self.config.drain) for lanes in vectors[:2])
+        reading.stage(a=a, b=b, gain=vectors[2][0])
+        m.d.comb += [self.a.eq(reading.a), self.b.eq(reading.b), self.gain.eq(reading.gain)]

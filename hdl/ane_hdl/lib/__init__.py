@@ -1,0 +1,1 @@
+"""What every unit is made from: blocks, pipelines, streams, number formats and addressing."""

@@ -1,0 +1,46 @@
+"""Pipeline stages that turn a coordinate into an address."""
+
+from typing import Any
+
+from amaranth.hdl import Mux, Value
+from amaranth.lib import data
+
+from ane_hdl.lib.pipeline import Pipeline
+
+
+def stored_axes(view: data.View, at: data.View) -> tuple[Value, Value, Value, Value]:
+    """`at` as steps of the group stride, channel stride, row stride and element size."""
+    channel = Mux(view.broadcast_c, 0, at.channel)
+    column = Mux(view.broadcast_w, 0, at.column)
+    return (
+        at.group,
+        Mux(view.transposed, column, channel),
+        Mux(view.broadcast_h, 0, at.row),
+        Mux(view.transposed, channel, column),
+    )
+
+
+def locate(p: Pipeline, view: data.View, at: Any, word_bytes: int) -> None:
+    """In three stages, `p.address` of the word that holds `at`, and its byte `p.offset` there.
+
+    Words count from the start of a row, which in L2 may be half-way through a bus word.
+    """
+    group, outer, row, inner = stored_axes(view, at)
+    p.stage(
+        group=group,
+        outer=outer,
+        row=row,
+        inner_bytes=inner << view.wide,
+        base=view.base,
+        group_stride=view.group_stride,
+        channel_stride=view.channel_stride,
+        row_stride=view.row_stride,
+    )
+    p.stage(
+        group_bytes=p.group * p.group_stride,
+        outer_bytes=p.outer * p.channel_stride,
+        row_bytes=p.row * p.row_stride,
+        base=p.base + (p.inner_bytes & -word_bytes).as_unsigned(),
+        offset=p.inner_bytes[: word_bytes.bit_length() - 1],
+    )
+    p.stage(address=(p.base + p.group_bytes) + (p.outer_bytes + p.row_bytes))

@@ -1,0 +1,1 @@
+"""L2, the DMA paths and the AXI ports."""
