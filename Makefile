@@ -3,7 +3,7 @@ BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 PYTHON ?= python3
 JOBS ?= auto
-SOURCES := golden hdl compiler cosim waveforms examples tests
+SOURCES := golden hdl compiler cosim waveforms fpga cli examples tests
 
 .PHONY: regress test lint format env clean
 

@@ -10,8 +10,8 @@ import sys
 
 import onnx
 
+from ane_cli.terminal import show_progress
 from ane_compiler import Status, compile_model
-from ane_cosim.cli.terminal import show_progress
 from ane_cosim.models import run_model
 from ane_hdl.config import PRESETS
 from networks import minilm

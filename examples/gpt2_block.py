@@ -12,9 +12,9 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from ane_cli.terminal import show_progress
 from ane_compiler import compile_model
 from ane_cosim import DramTiming
-from ane_cosim.cli.terminal import show_progress
 from ane_cosim.models import run_model
 from ane_golden import write_atomically
 from ane_hdl.config import PRESETS

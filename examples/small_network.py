@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from ane_cli.models import print_placement
+from ane_cli.terminal import show_progress
 from ane_compiler import compile_model
-from ane_cosim.cli.models import print_placement
-from ane_cosim.cli.terminal import show_progress
 from ane_cosim.models import run_model
 from ane_hdl.config import PRESETS
 from networks.reference import cosine, float32

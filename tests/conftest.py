@@ -28,7 +28,7 @@ def anesim(tmp_path):
 
     def run(*arguments, status=0, **variables):
         done = subprocess.run(
-            [sys.executable, "-m", "ane_cosim.cli", *map(str, arguments)],
+            [sys.executable, "-m", "ane_cli", *map(str, arguments)],
             cwd=tmp_path,
             env=os.environ | variables,
             capture_output=True,

@@ -15,7 +15,7 @@ from ane_golden import InputWarning, convolution
 # Linux counts a parent's memory in its child's peak, so the command reports its own.
 SUMMARISE = """
 import atexit, re, sys
-from ane_cosim.cli import main
+from ane_cli import main
 peak = lambda: re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda: print(peak()))
 main()

@@ -16,7 +16,7 @@ from ane_cosim.progress import Progress
 from ane_cosim.runner import RunResult, run, run_in
 from ane_cosim.scoreboard import Mismatch
 from ane_cosim.session import Session
-from ane_cosim.waves.request import Tracing
+from ane_cosim.tracing.request import Tracing
 
 __all__ = [
     "Bus",

@@ -14,7 +14,7 @@ from ane_cosim.scoreboard import Mismatch, Prediction, compare, predict
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
 from ane_cosim.sim.tools import find_simulator
-from ane_cosim.waves.recorder import prepare
+from ane_cosim.tracing.recorder import prepare
 from ane_golden import Image, LimitError, Machine, Memory
 from ane_golden.limits import MAX_IMAGE_BYTES
 from ane_hdl.config import PRESETS, Config

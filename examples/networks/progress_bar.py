@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from rich import progress as rich
 from rich.console import Console
 
+from ane_cli.terminal import TerminalProgress
 from ane_cosim import Progress
-from ane_cosim.cli.terminal import TerminalProgress
 
 
 class _Bar(Progress):

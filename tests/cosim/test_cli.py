@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from ane_cosim.cli.files import read_inputs
+from ane_cli.files import read_inputs
 from ane_golden import Builder, Fault, InputError, convolution, run_program, save_program
 from ane_golden.generator import faulting_case
 
@@ -126,7 +126,7 @@ def test_interrupting_leaves_no_simulator_and_no_file(tmp_path, sent):
     scratch.mkdir()
     arguments = ["run", "long.anec", "-i", "x.npy", "-o", "out.npz", *TINY, "--sim", "icarus"]
     with subprocess.Popen(
-        [sys.executable, "-m", "ane_cosim.cli", *arguments],
+        [sys.executable, "-m", "ane_cli", *arguments],
         cwd=tmp_path,
         env=os.environ | {"TMPDIR": str(scratch)},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pytest
 
 from ane_cosim import Session, run_in
-from ane_cosim.fpga.toolchain import toolchain
-from ane_cosim.fpga.vectors import built_in_program, pattern_inputs
 from ane_cosim.session import engine_design
 from ane_cosim.sim.design import Design
+from ane_fpga.bundle.program import built_in_program, pattern_inputs
+from ane_fpga.synthesis.toolchain import toolchain
 from ane_golden.generator import random_case
 from ane_hdl.config import PRESETS
 from ane_hdl.engine import Engine

@@ -13,18 +13,18 @@ import numpy as np
 import pytest
 
 from ane_cosim.driver import BusError, Driver
-from ane_cosim.fpga import Board
-from ane_cosim.fpga.board import SerialBus, _complete
-from ane_cosim.fpga.link import encode
-from ane_cosim.fpga.vectors import built_in_program, pattern_inputs
 from ane_cosim.session import request_for
 from ane_cosim.sim import cache
 from ane_cosim.sim.tools import find_simulator
+from ane_fpga import Board
+from ane_fpga.board.gateware.system import BoardSystem
+from ane_fpga.board.host import SerialBus, _complete
+from ane_fpga.board.link import encode
+from ane_fpga.board.protocol import Command
+from ane_fpga.bundle.program import built_in_program, pattern_inputs
 from ane_golden import Fault, InputError, ToolError, convolution, place, run_program, save_program
 from ane_golden.generator import random_case
 from ane_golden.regmap import host
-from ane_hdl.board.protocol import Command
-from ane_hdl.board.system import BoardSystem
 from ane_hdl.config import KIB, PRESETS
 from ane_hdl.verilog import emit
 

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ane_cosim.fpga import Unit, export
+from ane_fpga import Unit, export
 from ane_golden import Builder, Format, InputError, convolution, run_program, save_program
 from ane_golden.regmap import host
 from ane_hdl.config import PRESETS

@@ -5,15 +5,15 @@ import re
 
 import pytest
 
-from ane_cosim.fpga import Unit, synthesise
-from ane_cosim.fpga.bitstream import TOOLS, implement
-from ane_cosim.fpga.toolchain import find_tool, toolchain
+from ane_fpga import Unit, synthesise
+from ane_fpga.board.bitstream import TOOLS, implement
+from ane_fpga.board.gateware.ulx3s import plan
+from ane_fpga.synthesis import flow, resources
+from ane_fpga.synthesis.toolchain import find_tool, toolchain
 from ane_golden import MismatchError, ToolError
-from ane_hdl.board.ulx3s import plan
 from ane_hdl.config import PRESETS
 from ane_hdl.engine import Engine
 from ane_hdl.memory.l2 import L2
-from ane_hdl.synth import flow, resources
 from ane_hdl.verilog import emit
 
 # It has the board system's ports, and a 64-bit sum of sums that cannot run at 100 MHz.

@@ -3,7 +3,7 @@
 import pytest
 from amaranth.sim import Simulator
 
-from ane_hdl.board.uart import UartReceiver
+from ane_fpga.board.gateware.uart import UartReceiver
 
 DIVISOR = 25
 

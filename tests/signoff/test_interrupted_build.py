@@ -9,7 +9,7 @@ def test_ctrl_c_in_a_build_leaves_no_compiler_and_no_entry(tmp_path):
     scratch, cache = tmp_path / "scratch", tmp_path / "cache"
     scratch.mkdir()
     with subprocess.Popen(
-        [sys.executable, "-m", "ane_cosim.cli", "regress", "--sim=verilator", "-k", "test_lane"],
+        [sys.executable, "-m", "ane_cli", "regress", "--sim=verilator", "-k", "test_lane"],
         cwd=tmp_path,
         env=os.environ | {"TMPDIR": str(scratch), "ANESIM_CACHE": str(cache)},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

@@ -50,7 +50,7 @@ def traced(chain, tmp_path_factory):
 @pytest.fixture
 def waves(tmp_path, monkeypatch, capsys):
     """Runs `anesim waves` in this process, and returns what it printed."""
-    from ane_cosim import cli
+    import ane_cli as cli
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from amaranth.hdl import Fragment
 
-from ane_cosim.waves import probes
-from ane_cosim.waves.amaranth_monitor import find_source
-from ane_cosim.waves.plan import Plan
-from ane_cosim.waves.request import Tracing
+from ane_cosim.tracing import probes
+from ane_cosim.tracing.amaranth_monitor import find_source
+from ane_cosim.tracing.plan import Plan
+from ane_cosim.tracing.request import Tracing
 from ane_hdl.config import PRESETS
 from ane_hdl.control import controller
 from ane_hdl.engine import Engine

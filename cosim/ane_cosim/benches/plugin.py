@@ -17,8 +17,8 @@ from ane_cosim.session import Session, engine_design
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
 from ane_cosim.sim.tools import find_simulator
-from ane_cosim.waves.diagnosis import Diagnoser
-from ane_cosim.waves.request import Tracing
+from ane_cosim.tracing.diagnosis import Diagnoser
+from ane_cosim.tracing.request import Tracing
 from ane_golden import AneError, MismatchError, ToolError
 from ane_hdl.config import PRESETS, Config
 from ane_waveforms import Window

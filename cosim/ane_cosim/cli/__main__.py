@@ -1,3 +1,3 @@
-from ane_cosim.cli import main
+from ane_cli import main
 
 main()

@@ -9,11 +9,11 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
-from ane_cosim.fpga.toolchain import find_tool
 from ane_cosim.signoff.mutants import Mutant, operand, planter, require_places, stuck_at
 from ane_cosim.signoff.proof_units import OperandReader, Rounder, StallingStages
 from ane_cosim.signoff.subtle import SUBTLE
 from ane_cosim.sim.process import run_tool
+from ane_fpga.synthesis.toolchain import find_tool
 from ane_hdl.config import PRESETS
 from ane_hdl.control.host_port import HostPort
 from ane_hdl.core import lane

@@ -10,8 +10,8 @@ from amaranth.sim import Simulator
 
 from ane_cosim.sim import channel, tracing
 from ane_cosim.sim.pins import CLOCK_NS
-from ane_cosim.waves.amaranth_monitor import Monitor
-from ane_cosim.waves.plan import BODY_FILE
+from ane_cosim.tracing.amaranth_monitor import Monitor
+from ane_cosim.tracing.plan import BODY_FILE
 
 
 class AmaranthPins:

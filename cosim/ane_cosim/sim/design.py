@@ -11,7 +11,7 @@ from typing import Any
 
 from ane_cosim.sim import cache
 from ane_cosim.sim.own_verilog import substitute
-from ane_hdl.export.ports import ports_of
+from ane_hdl.verilog.ports import ports_of
 
 STORAGE_VERILOG = Path(__file__).parent.parent / "harness" / "storage.v"
 _SOURCE_PACKAGES = ("ane_hdl", "ane_golden.regmap", "ane_cosim.harness")

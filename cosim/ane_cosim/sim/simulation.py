@@ -20,7 +20,7 @@ from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.pins import reset
 from ane_cosim.sim.process import Child
 from ane_cosim.sim.tools import Simulator, SimulatorName, tool_environment
-from ane_cosim.waves.recorder import Recorder
+from ane_cosim.tracing.recorder import Recorder
 from ane_golden import InputError, ToolError
 
 T = TypeVar("T")

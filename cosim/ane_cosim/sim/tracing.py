@@ -1,6 +1,6 @@
 """What each simulator is told in order to dump every signal under the RTL's own names.
 
-That serves the unit benches and the `rtl` scope. The engine's usual traces are `ane_cosim.waves`.
+That serves the unit benches and the `rtl` scope. The engine's usual traces are `ane_cosim.tracing`.
 """
 
 import shutil

@@ -1,0 +1,94 @@
+"""`anesim`. Each command is a file, and imports what it needs only when it runs."""
+
+import signal
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+from ane_cli import (
+    bench,
+    board,
+    compile,
+    disasm,
+    doctor,
+    export,
+    profile,
+    regress,
+    run,
+    signoff,
+    synth,
+    waves,
+)
+from ane_golden import AneError, InputError
+from ane_hdl.config import ConfigError
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command()(regress.regress)
+app.command()(run.run)
+app.command()(disasm.disasm)
+app.command()(compile.compile)
+app.command()(profile.profile)
+app.command()(waves.waves)
+app.command()(export.export)
+app.command()(synth.synth)
+app.add_typer(board.app, name="board")
+app.add_typer(signoff.app, name="signoff")
+app.command()(bench.bench)
+app.command()(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"anesim {version('ane-cosim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """An independent, synthesisable model of the M1's Neural Engine.
+
+    Exit status: 0 done, 1 mismatch or failed check, 2 bad input, 3 missing or failed tool.
+    """
+
+
+def main() -> None:
+    # Being terminated unwinds as Ctrl-C does, which ends simulators and removes partial files.
+    for name in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(name) is signal.SIG_DFL:
+            signal.signal(name, signal.default_int_handler)
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="anesim")
+    except AneError as error:
+        _fail(error, error.exit_status)
+    except ConfigError as error:
+        _fail(error, InputError.exit_status)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"anesim: warning: {message}", file=sys.stderr)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"anesim: {error}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,3 @@
+from ane_cli import main
+
+main()

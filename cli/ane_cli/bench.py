@@ -1,0 +1,138 @@
+"""`anesim bench`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ane_cli.hardware import Cores, Json, Lanes, Sim, configure
+from ane_golden import InputError
+
+if TYPE_CHECKING:
+    from ane_cosim.performance.figure import Figure
+    from ane_cosim.performance.sweep import Point
+
+
+class Suite(StrEnum):
+    HARDWARE = "hardware"
+    SIMULATION = "simulation"
+    STOCK = "stock"
+
+
+_SWEEP_AXES = {"cores": "cores", "lanes": "lanes", "bandwidth": "bandwidths"}
+
+Suites = Annotated[
+    list[Suite] | None,
+    typer.Argument(
+        metavar="[SUITE]...",
+        help="hardware (the default): cycles. simulation: speed, from a cold build. "
+        "stock: against the untuned flow.",
+    ),
+]
+Sweeps = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="AXIS=N,N", help="Instead, sweep cores, lanes or bandwidth. Give it once for each."
+    ),
+]
+
+
+def bench(
+    suites: Suites = None,
+    preset: Annotated[str, typer.Option(metavar="NAME", help="The engine's size.")] = "m1",
+    cores: Cores = None,
+    lanes: Lanes = None,
+    sim: Sim = None,
+    sweep: Sweeps = None,
+    workload: Annotated[str, typer.Option(metavar="NAME", help="What a sweep runs.")] = "conv3x3",
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the sweep.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure cycle counts and simulation speed. Exits with 1 if a target is missed."""
+    from ane_cli.terminal import show_progress
+    from ane_cosim.performance import hardware, simulation
+    from ane_cosim.performance import sweep as sweeping
+    from ane_cosim.performance.workloads import WORKLOADS
+    from ane_cosim.sim.tools import find_simulator
+
+    config = configure(preset, cores, lanes)
+    if sweep and suites:
+        raise InputError("--sweep takes the place of a suite: give one or the other")
+    if plot and not sweep:
+        raise InputError("--plot draws a sweep: add, for example, --sweep bandwidth=8,16,32")
+    if sim not in (None, "verilator") and set(suites or ()) - {Suite.HARDWARE}:
+        raise InputError("the simulation and stock suites measure Verilator: leave out --sim")
+    axes = dict(map(_parse_axis, sweep or ()))
+    if plot:
+        sweeping.check_plot(plot)
+    header = {"simulator": str(find_simulator(sim).name), "config": asdict(config)}
+
+    figures: list[Figure] = []
+    with show_progress() as progress:
+        if sweep:
+            points = list(
+                sweeping.sweep(workload, config, **axes, simulator=sim, progress=progress)
+            )
+        for suite in dict.fromkeys(suites or ([] if sweep else [Suite.HARDWARE])):
+            if suite is Suite.HARDWARE:
+                figures += hardware.hardware_figures(config, simulator=sim, progress=progress)
+            elif suite is Suite.SIMULATION:
+                figures += simulation.simulation_figures(config, progress)
+            else:
+                figures += simulation.stock_figures(progress)
+
+    if plot:
+        sweeping.plot(points, WORKLOADS[workload].description, plot)
+    if as_json and sweep:
+        print(json.dumps({**header, "workload": workload, "points": list(map(asdict, points))}))
+    elif as_json:
+        print(json.dumps({**header, "figures": [figure.as_json() for figure in figures]}))
+    elif sweep:
+        print(f"{workload}, on {header['simulator']}")
+        _print_points(points)
+    else:
+        print(f"{config.cores} cores of {config.lanes} lanes, on {header['simulator']}")
+        _print_figures(figures)
+    if any(figure.met is False for figure in figures):
+        raise typer.Exit(1)
+
+
+def _parse_axis(text: str) -> tuple[str, list[int]]:
+    name, _, values = text.partition("=")
+    try:
+        return _SWEEP_AXES[name.strip()], [int(value) for value in values.split(",")]
+    except (KeyError, ValueError):
+        axes = ", ".join(_SWEEP_AXES)
+        raise InputError(f"--sweep {text!r} is not AXIS=N,N,... with one of {axes}") from None
+
+
+def _print_figures(figures: Sequence["Figure"]) -> None:
+    from ane_cli.terminal import new_table, print_table
+
+    table = new_table("Measure", "Cycles>", "Value>", "", "Target", "Result")
+    for figure in figures:
+        cycles = figure.details.get("cycles")
+        target = f">= {figure.at_least:g}" if figure.at_least is not None else ""
+        table.add_row(
+            figure.what,
+            "" if cycles is None else f"{cycles:,.0f}",
+            f"{figure.value:,.{0 if figure.value >= 100 else 3}f}",
+            figure.unit,
+            f"<= {figure.at_most:g}" if figure.at_most is not None else target,
+            {None: "", True: "met", False: "MISSED"}[figure.met],
+        )
+    print_table(table)
+
+
+def _print_points(points: Sequence["Point"]) -> None:
+    from ane_cli.terminal import new_table, print_table
+
+    table = new_table("Cores>", "Lanes>", "Bytes a cycle>", "Cycles>", "Utilisation>")
+    for point in points:
+        sizes = (point.cores, point.lanes, point.bandwidth)
+        table.add_row(*map(str, sizes), f"{point.cycles:,}", f"{point.utilisation:.1%}")
+    print_table(table)

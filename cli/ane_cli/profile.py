@@ -1,0 +1,147 @@
+"""`anesim profile`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ane_cli.files import check_writable, input_paths, read_inputs
+from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
+from ane_cli.models import (
+    AllowHost,
+    Calibrate,
+    Dims,
+    Rewrite,
+    compile_file,
+    refuse_model_options,
+    remarks,
+)
+from ane_cli.run import Backend
+from ane_compiler import is_model
+from ane_cosim import models
+from ane_cosim.host import DramTiming
+from ane_cosim.models import reports
+from ane_cosim.models.profiling import DEFAULT_MAX_ERROR
+from ane_cosim.session import DEFAULT_SECONDS
+from ane_cosim.sim.tools import find_simulator
+from ane_golden import InputError, MismatchError, Program, load_program, write_atomically
+
+if TYPE_CHECKING:
+    from ane_compiler import CompiledModel
+
+_INT8_UTILISATION = 2.0
+_LARGEST_ERROR = 0.99
+
+
+def profile(
+    path: Annotated[
+        Path, typer.Argument(metavar="MODEL|PROGRAM", help="An .onnx, .mlpackage, .anec or .hwx.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", "-i", metavar="[NAME=]IN.npy", help="To check accuracy on."),
+    ] = None,
+    preset: Preset = None,
+    cores: Cores = None,
+    lanes: Lanes = None,
+    sim: Sim = None,
+    backend: Annotated[
+        Backend, typer.Option(help="The golden model is quick, but gives accuracy alone.")
+    ] = Backend.COSIM,
+    dims: Dims = None,
+    allow_host: AllowHost = False,
+    calibrate: Calibrate = False,
+    rewrite: Rewrite = True,
+    dram_bytes: Annotated[
+        int | None, typer.Option(metavar="N", help="Bytes a cycle, each way; at most the bus's.")
+    ] = None,
+    min_utilization: Annotated[
+        str | None,
+        typer.Option(metavar="0.5|50%", help="Exit with 1 if the lanes are less busy overall."),
+    ] = None,
+    max_error: Annotated[
+        str | None,
+        typer.Option(metavar="0.05|5%", help="Exit with 1 if a layer saturates or errs by more."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
+    ] = DEFAULT_SECONDS,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a report with a roofline plot.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show each layer's cycles and what bounds them, and where FP16 goes wrong."""
+    from ane_cli.terminal import new_table, note_fallback, print_table, show_progress
+
+    config = configure(preset, cores, lanes)
+    least = _share("--min-utilization", min_utilization, _INT8_UTILISATION)
+    most = _share("--max-error", max_error, _LARGEST_ERROR)
+    if least is not None and backend is Backend.GOLDEN:
+        raise InputError("--min-utilization needs cycles: use the cosim backend")
+    if most is not None and not inputs:
+        raise InputError("--max-error needs inputs: give them with -i")
+    check_writable([html], reading=[path, *input_paths(inputs)])
+    subject: CompiledModel | Program
+    if is_model(path):
+        subject, arrays = compile_file(
+            path,
+            inputs,
+            dims,
+            l2_bytes=config.l2_bytes,
+            allow_host=allow_host,
+            calibrate=calibrate,
+            rewrite=rewrite,
+            as_json=as_json,
+        )
+        notes, extra = remarks(subject.placement), {"placement": subject.placement.as_json()}
+    else:
+        subject, notes, extra = load_program(path), [], {}
+        refuse_model_options(path, dims, allow_host, calibrate, not rewrite)
+        arrays = read_inputs(inputs or [], [port.name for port in subject.inputs])
+    if backend is Backend.COSIM:
+        note_fallback(find_simulator(sim), sim)
+    with show_progress() as progress:
+        result = models.profile(
+            subject,
+            arrays or None,
+            config,
+            backend="cosim" if backend is Backend.COSIM else "golden",
+            simulator=sim,
+            dram=DramTiming(bytes_per_cycle=dram_bytes),
+            max_error=DEFAULT_MAX_ERROR if most is None else most,
+            seconds=timeout,
+            progress=progress,
+        )
+    if html:
+        write_atomically(html, reports.html_report(result, path.name, notes))
+    if as_json:
+        print(json.dumps(result.as_json() | extra))
+    else:
+        titles, rows = reports.table(result)
+        table = new_table(*titles)
+        for row in rows:
+            table.add_row(*row)
+        print_table(table)
+        print("", *reports.findings(result), *notes, sep="\n")
+    busy = result.total.utilisation or 0.0
+    if least is not None and busy < least:
+        raise MismatchError(f"the lanes are {busy:.2%} busy, below the {least:.2%} required")
+    if most is not None and result.first_wrong:
+        raise MismatchError(
+            f"layer {result.first_wrong.name!r} saturates, or errs by over {most:g}"
+        )
+
+
+def _share(option: str, text: str | None, largest: float) -> float | None:
+    """A fraction, or a percentage: with a sign, or too large to be meant as a fraction."""
+    if text is None:
+        return None
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 200:
+        raise InputError(f"{option} takes a fraction or a percentage, as in 0.5 or 50%")
+    return value / 100 if text.endswith("%") or value > largest else value

@@ -1,0 +1,200 @@
+"""`anesim regress`."""
+
+import contextlib
+import io
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ane_cli import trace_options
+from ane_cli.files import check_writable
+from ane_cli.hardware import DEFAULT_PRESET, Cores, Lanes, Preset, Sim, configure
+from ane_cosim import benches
+from ane_cosim.benches.settings import Settings, Shard
+from ane_cosim.sim.tools import SimulatorName, find_simulator
+from ane_cosim.tracing.plan import Plan
+from ane_golden import InputError, MismatchError, ToolError, atomic_path, write_atomically
+
+if TYPE_CHECKING:
+    from ane_cosim.benches.results import Results
+
+WAVES_FOLDER = Path("anesim-waves")
+COVERAGE_FILE = Path("anesim-coverage.txt")
+_BENCHES = Path(benches.__file__).parent
+RANDOM_CASES = {SimulatorName.VERILATOR: 200, SimulatorName.ICARUS: 20, SimulatorName.AMARANTH: 5}
+_FAILURES_SHOWN = 10
+_MOST_AUTOMATIC_JOBS = 8
+
+
+def regress(
+    preset: Preset = None,
+    cores: Cores = None,
+    lanes: Lanes = None,
+    sim: Sim = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds every case's data.")] = 0,
+    pattern: Annotated[
+        str | None, typer.Option("-k", metavar="PATTERN", help="Selects cases, as pytest's does.")
+    ] = None,
+    random_cases: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=10**6, help="Random programs; 200 on Verilator."),
+    ] = None,
+    waves: Annotated[
+        bool, typer.Option("--waves", help=f"Write a VCD for each case, in {WAVES_FOLDER}/.")
+    ] = False,
+    waves_scope: trace_options.Scope = None,
+    waves_task: trace_options.Task = None,
+    waves_cycles: trace_options.Cycles = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    jobs: Annotated[
+        str, typer.Option("--jobs", "-j", metavar="N|auto", help="Cases run at once.")
+    ] = "1",
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run only part I of N.")] = "1/1",
+    verilog: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Your modules, in place of ours; may be repeated."),
+    ] = None,
+    coverage: Annotated[
+        bool,
+        typer.Option("--coverage", help=f"Measure it; what is missed goes in {COVERAGE_FILE}."),
+    ] = False,
+) -> None:
+    """Compare the hardware with the golden model, unit by unit and as a whole."""
+    import pytest
+
+    from ane_cli.terminal import note_fallback, show_progress
+    from ane_cosim.benches.results import Results
+
+    config, parts, workers = configure(preset, cores, lanes), Shard.parse(shard), _workers(jobs)
+    check_writable([junit, WAVES_FOLDER / "case.vcd" if waves else None])
+    check_writable([COVERAGE_FILE if coverage else None])
+    folder = WAVES_FOLDER.resolve()
+    tracing = trace_options.tracing(
+        folder if waves else None, waves_scope, waves_task, waves_cycles, None
+    )
+    if (corpus := os.environ.get("ANESIM_CORPUS")) and not Path(corpus).is_dir():
+        raise InputError(f"ANESIM_CORPUS names {corpus}, which is not a folder: mend or unset it")
+    simulator = find_simulator(sim)
+    note_fallback(simulator, sim)
+    if simulator.name is not SimulatorName.VERILATOR and (preset, cores, lanes) == (None,) * 3:
+        preset, config = "tiny", configure("tiny", None, None)
+    if tracing:
+        Plan.of(tracing, config)  # refuses a core or a lane that this engine lacks
+    settings = Settings(
+        preset=preset or DEFAULT_PRESET,
+        config=config,
+        simulator=str(simulator.name),
+        seed=seed,
+        random_cases=random_cases or RANDOM_CASES[simulator.name],
+        own_verilog=tuple(path.absolute() for path in verilog or ()),
+    )
+    replaced = _replaced_modules(settings) if verilog else ""
+    arguments = [str(_BENCHES), f"--config-file={_BENCHES / 'pytest.ini'}", "--capture=no"]
+    arguments += [*settings.options("--ane-"), f"--ane-shard={shard}"]
+    arguments += [f"-k {pattern}"] if pattern else []
+    arguments += [f"--ane-diagnose={folder}", *([f"--ane-waves={folder}"] if waves else [])]
+    limits = {"scope": waves_scope, "task": waves_task, "cycles": waves_cycles}
+    arguments += [f"--ane-waves-{k}={value}" for k, value in limits.items() if value is not None]
+    arguments += [f"-n{workers}", "--dist=worksteal"] if workers > 1 else []
+    os.environ.pop("PYTEST_ADDOPTS", None)
+
+    print(
+        f"Backend: cosim on {simulator.name} {simulator.version}; "
+        f"{config.cores} x {config.lanes} ({settings.preset}); seed {seed}{replaced}",
+        flush=True,
+    )
+    with contextlib.ExitStack() as stack:
+        if junit is not None:
+            arguments.append(f"--junit-xml={stack.enter_context(atomic_path(junit))}")
+        if coverage:
+            counts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="anesim-counts-")))
+            arguments += ["-p", "ane_cosim.signoff.coverage_plugin", f"--ane-coverage={counts}"]
+        progress = stack.enter_context(show_progress())
+        results = Results(lambda count, case: progress.show(f"Case {count}: {case}"))
+        with contextlib.redirect_stdout(io.StringIO()) as transcript:
+            code = pytest.main(arguments, plugins=[results])
+        if code == pytest.ExitCode.USAGE_ERROR:
+            raise InputError(f"cannot select cases with -k {pattern!r}: use names, and, or, not")
+        if code == pytest.ExitCode.NO_TESTS_COLLECTED and parts.count == 1:
+            raise InputError(f"no case matches {pattern!r}: try a bench, such as lane or random")
+        if code == pytest.ExitCode.INTERRUPTED and "ERROR collecting" not in transcript.getvalue():
+            print("Interrupted. So far:")
+            with contextlib.suppress(typer.Exit):
+                _report(results)
+            raise KeyboardInterrupt
+        if code in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
+            raise ToolError(f"pytest could not run the benches:\n{transcript.getvalue()}")
+        if coverage:
+            _report_coverage(counts, settings)
+    _report(results)
+
+
+def _engine_modules(settings: Settings) -> dict[str, str]:
+    from ane_cosim.sim.design import Design
+
+    return Design("ane_hdl.engine:Engine", (settings.config,)).verilog()
+
+
+def _replaced_modules(settings: Settings) -> str:
+    from ane_cosim.sim.own_verilog import replaced_modules
+
+    if settings.simulator == SimulatorName.AMARANTH:
+        raise InputError("Amaranth's simulator cannot run Verilog: use Verilator or Icarus")
+    return "; your " + ", ".join(replaced_modules(_engine_modules(settings), settings.own_verilog))
+
+
+def _report_coverage(counts: Path, settings: Settings) -> None:
+    from ane_cli.terminal import new_table, print_table
+    from ane_cosim.signoff.coverage import measure
+
+    measures = measure(counts, _engine_modules(settings))
+    table = new_table("Coverage", "Reached>", "Of>", "Share>")
+    for each in measures:
+        share = f"{1000 * each.reached // each.total / 10}%"
+        table.add_row(each.name, f"{each.reached:,}", f"{each.total:,}", share)
+    print_table(table)
+    missed = "".join(f"{each.name}: {what}\n" for each in measures for what in each.missed)
+    write_atomically(COVERAGE_FILE, missed.encode())
+    print(f"What was missed is in {COVERAGE_FILE}.")
+    if len(measures) == 1:
+        print("Lines, branches and toggles need Verilator, and a case that runs the whole engine.")
+    print()
+
+
+def _workers(jobs: str) -> int:
+    if jobs == "auto":
+        return min(os.cpu_count() or 1, _MOST_AUTOMATIC_JOBS)
+    if not jobs.isdecimal() or not 1 <= int(jobs) <= 1024:
+        raise InputError(f"--jobs is 1 to 1024, or auto, not {jobs!r}")
+    return int(jobs)
+
+
+def _report(results: "Results") -> None:
+    from ane_cli.terminal import new_table, print_table
+
+    table = new_table("Bench", "Cases>", "Vectors compared>", "Cycles>", "Seconds>", "Result")
+    for name, bench in sorted(results.benches.items()):
+        verdicts = [f"{bench.failed} FAILED"] if bench.failed else ["pass"] * bool(bench.passed)
+        verdicts += [f"{bench.skipped} skipped"] * bool(bench.skipped)
+        counts = (bench.passed + bench.failed + bench.skipped, bench.vectors, bench.cycles)
+        table.add_row(
+            name, *(f"{n:,}" for n in counts), f"{bench.seconds:.1f}", ", ".join(verdicts)
+        )
+    print_table(table)
+    benches = results.benches.values()
+    for reason in sorted({reason for bench in benches for reason in bench.skip_reasons}):
+        print(f"Skipped: {reason}")
+    for failure in results.failures[:_FAILURES_SHOWN]:
+        print(f"\nFAILED {failure.case}: {failure.message}")
+    if (more := len(results.failures) - _FAILURES_SHOWN) > 0:
+        print(f"\n{more} more failed; --junit FILE lists them all.")
+    passed, failed = sum(bench.passed for bench in benches), len(results.failures)
+    print(f"\n{passed} passed, {failed} failed, {sum(b.skipped for b in benches)} skipped")
+    sys.stdout.flush()
+    if failed:
+        tool_failed = any(f.exit_status == ToolError.exit_status for f in results.failures)
+        raise typer.Exit((ToolError if tool_failed else MismatchError).exit_status)

@@ -1,0 +1,170 @@
+"""`anesim signoff`."""
+
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ane_golden import InputError, MismatchError
+from ane_golden.regmap.modes import LOGICAL_CORES
+from ane_hdl.config import PRESETS
+
+app = typer.Typer(
+    no_args_is_help=True, help="Prove, stress and mutate the hardware; see docs/verification.md."
+)
+
+FAILURES_FOLDER = Path("anesim-failures")
+LEAST_CAUGHT = 0.95
+_MUTATED = replace(PRESETS["small"], cores=3, lanes=8)
+"""Small enough to build quickly, with an odd number of cores and several of every unit."""
+
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds every choice.")]
+
+
+@app.command()
+def prove(
+    names: Annotated[list[str] | None, typer.Argument(help="By default, all of them.")] = None,
+) -> None:
+    """Prove properties with Yosys, and refute a broken variant of each."""
+    from ane_cli.terminal import new_table, print_table, show_progress
+    from ane_cosim.signoff.proofs import PROOFS, Verdict, attempt
+
+    if unknown := set(names or ()) - PROOFS.keys():
+        raise InputError(f"no proof is called {min(unknown)!r}: use {', '.join(PROOFS)}")
+    table, failed = new_table("Proof", "Claim", "Result", "Broken variant", "Seconds>"), 0
+    with show_progress() as progress:
+        for name in names or PROOFS:
+            progress.stage(f"Proving {name}")
+            proof = PROOFS[name]
+            real, broken = attempt(proof), attempt(proof, broken=True)
+            holds = real.verdict in (Verdict.PROVED, Verdict.HELD)
+            failed += not holds or broken.verdict is not Verdict.REFUTED
+            table.add_row(
+                name,
+                proof.claim,
+                real.verdict + f" of {proof.bound} cycles" * (real.verdict is Verdict.HELD),
+                broken.verdict,
+                f"{real.seconds + broken.seconds:.1f}",
+            )
+    print_table(table)
+    if failed:
+        raise MismatchError(f"{failed} proof(s) failed")
+
+
+def _stress(
+    context: typer.Context,
+    cases: Annotated[int, typer.Option(metavar="N", min=1, help="In all, at least.")] = 1000,
+    cores: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="N", min=1, max=LOGICAL_CORES, help="Only this engine; may be repeated."
+        ),
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    from ane_cli.terminal import new_table, print_table, show_progress
+    from ane_cosim.signoff.rig import ENGINES
+    from ane_cosim.signoff.stress import Stress, run_stress
+    from ane_cosim.sim.tools import find_simulator
+
+    version, counts = find_simulator("verilator").version, cores or list(ENGINES)
+    print(f"Backend: cosim on verilator {version}; cores {counts}; seed {seed}", flush=True)
+    with show_progress() as progress:
+        outcome = run_stress(
+            Stress(context.info_name or ""),
+            cases,
+            FAILURES_FOLDER,
+            core_counts=counts,
+            seed=seed,
+            progress=progress,
+        )
+    table = new_table("What", "Count>")
+    for what, count in sorted(outcome.counts.items()):
+        table.add_row(what, f"{count:,}")
+    print_table(table)
+    for failure in outcome.failures:
+        print(f"\nFAILED: {failure}")
+    print(f"\n{len(outcome.failures)} failed", flush=True)
+    if outcome.failures:
+        raise typer.Exit(MismatchError.exit_status)
+
+
+app.command("soak", help="Run random valid programs on a bus that stalls.")(_stress)
+app.command("corrupt", help="Run descriptors with flipped bits.")(_stress)
+app.command("upset", help="Reset the engine, or fail a bus transfer, in mid-task.")(_stress)
+
+
+@app.command()
+def mutate(
+    count: Annotated[
+        int, typer.Option(metavar="N", min=0, max=2000, help="Automatic mutants.")
+    ] = 250,
+    seed: Seed = 0,
+    pattern: Annotated[
+        str | None, typer.Option("-k", metavar="PATTERN", help="Selects the regression's cases.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="List the caught mutants too.")] = False,
+) -> None:
+    """Plant faults in the hardware, and report which the regression catches."""
+    from ane_cli.regress import RANDOM_CASES
+    from ane_cli.terminal import new_table, print_table, show_progress
+    from ane_cosim.benches.settings import Settings
+    from ane_cosim.signoff.mutants import automatic_mutants, require_places, unit_of
+    from ane_cosim.signoff.mutation import equivalent_mutants, run_campaign
+    from ane_cosim.signoff.subtle import SUBTLE
+    from ane_cosim.sim.tools import find_simulator
+    from ane_hdl.engine import Engine
+
+    simulator = find_simulator("verilator")
+    settings = Settings(
+        preset="small",
+        config=_MUTATED,
+        simulator=str(simulator.name),
+        seed=0,
+        random_cases=RANDOM_CASES[simulator.name],
+    )
+    print(f"Backend: cosim on verilator {simulator.version}; {' '.join(settings.options())}")
+    sys.stdout.flush()
+    subtle = list(SUBTLE.values())
+    require_places(subtle, Engine(_MUTATED))
+    automatic = automatic_mutants(Engine(_MUTATED), count, seed)
+    with show_progress() as progress:
+        caught = run_campaign(settings, [*subtle, *automatic], pattern, progress).caught
+
+    equivalent = equivalent_mutants()
+    tallies: dict[str, Counter[str]] = {}
+    for mutant in [*subtle, *automatic]:
+        name = mutant.name
+        fate = "caught" if name in caught else "equivalent" if name in equivalent else "survived"
+        for row in ["subtle"] if mutant.subtle else [unit_of(mutant.module), "all automatic"]:
+            tallies.setdefault(row, Counter())[fate] += 1
+        if every or fate != "caught":
+            print(f"{fate}: {name}  {caught.get(name) or equivalent.get(name, '')}".rstrip())
+    table = new_table("Unit", "Planted>", "Caught>", "Equivalent>", "Survived>")
+    for row in sorted(tallies, key=lambda row: (row in ("all automatic", "subtle"), row)):
+        tally = tallies[row]
+        fates = (tally[fate] for fate in ("caught", "equivalent", "survived"))
+        table.add_row(row, *map(str, (tally.total(), *fates)))
+    print_table(table)
+    rest = tallies.get("all automatic", Counter())
+    detectable = rest["caught"] + rest["survived"]
+    if tallies["subtle"]["survived"] or rest["caught"] < LEAST_CAUGHT * detectable:
+        raise MismatchError(
+            f"the regression must catch every subtle mutant, and {LEAST_CAUGHT:.0%} of the others "
+            "that are not equivalent"
+        )
+
+
+@app.command()
+def sites(module: Annotated[str, typer.Argument(help="Such as ane_lane.")]) -> None:
+    """List the places in a module where a mutant can be planted."""
+    from ane_cosim.signoff.mutants import sites_of
+    from ane_hdl.engine import Engine
+
+    modules = sites_of(Engine(_MUTATED))
+    if module not in modules:
+        raise InputError(f"no module is called {module!r}: use {', '.join(sorted(modules))}")
+    print(*modules[module], sep="\n")

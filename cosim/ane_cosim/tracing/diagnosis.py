@@ -1,0 +1,65 @@
+"""Runs a failed job again with a trace, and says where it first went wrong."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ane_cosim.session import Checked, Session
+from ane_cosim.tracing.request import Tracing
+from ane_golden import AneError
+from ane_waveforms import Trace, Window, check
+
+_CYCLES_BEFORE = 200_000
+"""More than the longest sum takes, unless its task has many channels and very many inputs."""
+_CYCLES_AFTER = 200
+_EVERY_LANE_UP_TO = 64
+
+Job = Callable[[Session], Checked]
+
+
+@dataclass
+class Diagnoser:
+    """Explains a regression's first few failures; the rest mostly have the same cause."""
+
+    path: Path | None = None
+    """For the current case's trace. With None, nothing is run again."""
+    left: int = 3
+
+    def explain(self, session: Session, job: Job) -> str:
+        """Lines to add to the failure's message."""
+        if self.path is None or not self.left:
+            return ""
+        self.left -= 1
+        try:
+            return "\n" + diagnose(session, job, self.path)
+        except AneError as error:
+            return f"\nIt could not be run again with a trace: {error}"
+
+
+def diagnose(session: Session, job: Job, path: Path) -> str:
+    """Leaves a trace at `path`. `job` runs twice more: to find the wrong result, then its lane."""
+
+    def rerun(request: Tracing) -> bool:
+        with session.traced(request) as traced:
+            return job(traced).mismatch is not None
+
+    if not rerun(Tracing(path, "core0.lane0")):
+        return (
+            f"It passes on a fresh simulator, so an earlier case is involved. Its trace is {path}"
+        )
+    found = check(Trace(path)).difference
+    if found is None:
+        return f"No traced value differs from the golden model's. The trace is {path}"
+
+    # A sum is identified when it drains, which is after the difference if that was in a lane.
+    last = None if found.signal.startswith("core") else found.cycle + _CYCLES_AFTER
+    around = Window(max(found.cycle - _CYCLES_BEFORE, 0), last)
+    small = session.config.cores * session.config.lanes <= _EVERY_LANE_UP_TO
+    scope = "all" if small else f"core{found.core or 0}.lane{found.lane or 0}"
+    rerun(Tracing(path, scope, task=found.task, cycles=around))
+    found = check(Trace(path)).difference or found
+    command = ["anesim", "waves", str(path)]
+    if found.element:
+        command += ["--task", str(found.task), "--follow", ",".join(map(str, found.element))]
+    return f"{found}\nLook closer: {shlex.join(command)}"

@@ -1,0 +1,94 @@
+"""Sets up a simulator's monitor, and turns what it wrote into the user's files."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from ane_cosim.driver import Request
+from ane_cosim.tracing import probes, verilog_monitor
+from ane_cosim.tracing.plan import BODY_FILE, Plan
+from ane_cosim.tracing.request import Tracing
+from ane_golden import InputWarning, Memory, Submission
+from ane_hdl.config import Config
+from ane_waveforms import Trace, files, write_save_file
+from ane_waveforms.origin import CLOCK_CODE, CYCLE_NS, Origin
+from ane_waveforms.stimulus import SUFFIX, Job, Stimulus
+
+_END_OF_CYCLE = re.compile(rf"\n#(\d+)\n0{CLOCK_CODE}\n".encode())
+_LONGEST_CYCLE_BYTES = 2 << 20
+
+
+class Recorder:
+    """One simulator's trace of the engine's probes."""
+
+    def __init__(self, request: Tracing, config: Config) -> None:
+        self.path, self.config, self.plan = Path(request), config, Plan.of(request, config)
+        self._stimulus = Stimulus(config.l2_bytes)
+
+    def instrument(self, modules: dict[str, str]) -> dict[str, str]:
+        return verilog_monitor.instrument(modules, self.config)
+
+    def plusargs(self) -> list[str]:
+        return verilog_monitor.plusargs(self.plan)
+
+    def note(self, memory: Memory, requests: Sequence[Request], *, reset: bool) -> None:
+        """Called for each job, so that the golden model can repeat it later."""
+        submissions = [Submission(r.address, r.words, r.tasks, tuple(r.bars)) for r in requests]
+        self._stimulus.jobs.append(Job(memory.copy(), submissions, reset))
+
+    def save(self, folder: Path, simulator: str, *, killed: bool) -> None:
+        body, config = folder / BODY_FILE, self.config
+        body.touch()
+        full = body.stat().st_size >= self.plan.limit
+        origin = Origin(
+            simulator,
+            config.cores,
+            config.lanes,
+            config.bus_bytes,
+            config.drain,
+            probes.LATENCY,
+            last_cycle=_keep_whole_cycles(body),
+            end="limit" if full else "killed" if killed else "complete",
+            stimulus=self._stimulus.digest(),
+        )
+        variables = [(probe.name, probe.width, code) for code, probe in self.plan.probes(config)]
+        with files.create(self.path) as file, body.open("rb") as changes:
+            file.write(origin.header(variables).encode())
+            shutil.copyfileobj(changes, file)
+        if not self.path.is_file():
+            return
+        self._stimulus.save(files.companion(self.path, SUFFIX))
+        if full:
+            self._warn(
+                f"stops at cycle {origin.last_cycle}, at its limit of {self.plan.limit / 1e6:g} "
+                "MB: narrow the scope or the window, or raise the limit"
+            )
+        if origin.last_cycle:
+            write_save_file(Trace(self.path))
+        else:
+            self._warn("has no cycles: the run never reached the window")
+
+    def _warn(self, what: str) -> None:
+        warnings.warn(f"{self.path} {what}", InputWarning, stacklevel=2)
+
+
+def _keep_whole_cycles(body: Path) -> int:
+    """Returns the last of them, or 0."""
+    with body.open("r+b") as file:
+        start = file.seek(max(body.stat().st_size - _LONGEST_CYCLE_BYTES, 0))
+        ends = list(_END_OF_CYCLE.finditer(file.read()))
+        file.truncate(start + ends[-1].end() if ends else 0)
+    return int(ends[-1][1]) // CYCLE_NS if ends else 0
+
+
+def prepare(waves: str | os.PathLike[str] | None, config: Config) -> Recorder | Path | None:
+    """What a `Simulation` of the engine takes: a bare path gets the simulator's own dump."""
+    if waves is None:
+        return None
+    request = waves if isinstance(waves, Tracing) else Tracing(waves)
+    if files.is_fst(Path(request)):
+        files.fst_tool("vcd2fst")
+    return Path(request) if request.scope == "rtl" else Recorder(request, config)

@@ -1,0 +1,83 @@
+"""Builds the board design to a bitstream."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ane_cosim.progress import Progress
+from ane_fpga.synthesis import flow
+from ane_fpga.synthesis.measure import check_seed
+from ane_fpga.synthesis.resources import Ecp5Resources
+from ane_fpga.synthesis.toolchain import Toolchain, install_hint, toolchain
+from ane_golden import InputError, MismatchError, ToolError, write_atomically
+from ane_hdl.config import Config
+
+TOOLS = ["yosys", "nextpnr-ecp5", "ecppack"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardReport:
+    """Of the whole board design: engine, memory and bridge."""
+
+    ecp5: Ecp5Resources
+    fmax_mhz: float
+    critical_path: tuple[str, str]
+
+
+def build_bitstream(
+    path: str | os.PathLike[str],
+    config: Config,
+    *,
+    memory_bytes: int,
+    mhz: int,
+    seed: int = 1,
+    keep: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> BoardReport:
+    """For the ULX3S 85F. A design that does not fit, or that misses `mhz`, gets no bitstream."""
+    try:
+        from ane_fpga.board.gateware.ulx3s import build_files
+    except ModuleNotFoundError as error:
+        raise ToolError(f"{error.name} is not installed: {install_hint('board')}") from None
+    check_seed(seed)
+    _require_fit(Ecp5Resources.floor(config, memory_bytes), "at least ")
+    with toolchain(TOOLS, None if keep is None else Path(keep), progress) as tools:
+        return implement(tools, build_files(config, memory_bytes, mhz), path, mhz=mhz, seed=seed)
+
+
+def implement(
+    tools: Toolchain,
+    files: dict[str, str | bytes],
+    path: str | os.PathLike[str],
+    *,
+    mhz: int,
+    seed: int,
+) -> BoardReport:
+    """Run the tools on a platform's files. Its own script would neither check fit nor report."""
+    for name, content in files.items():
+        write_atomically(tools.folder / name, content)
+    tools.run("yosys", "-q", "-l", "ecp5.log", "top.ys")
+    resources = Ecp5Resources.from_cells(flow.counted_cells(tools, "top", "top"))
+    _require_fit(resources)
+    board_files = ("--lpf", "top.lpf", "--textcfg", "top.config")
+    routed = flow.route(tools, *board_files, mhz=mhz, seed=seed, crowded=resources.crowded)
+    if routed.fmax_mhz < mhz:
+        raise MismatchError(
+            f"the design routed at {routed.fmax_mhz} MHz, short of its {mhz} MHz clock, so no "
+            "bitstream was written: use a lower --mhz, or another --seed"
+        )
+    tools.run("ecppack", "--compress", "--input", "top.config", "--bit", "top.bit")
+    write_atomically(path, (tools.folder / "top.bit").read_bytes())
+    return BoardReport(
+        ecp5=replace(resources, lut4=routed.lut4),
+        fmax_mhz=routed.fmax_mhz,
+        critical_path=routed.critical_path,
+    )
+
+
+def _require_fit(resources: Ecp5Resources, qualifier: str = "") -> None:
+    if resources.excess():
+        raise InputError(
+            f"the design does not fit the ULX3S 85F: it needs {qualifier}"
+            f"{resources.describe_excess()}.\nUse fewer cores or lanes, or less --memory"
+        )

@@ -1,0 +1,131 @@
+"""The steps from Verilog to a routed ECP5-85F: what each tool is told, and what it reports."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ane_fpga.synthesis.fixture import FIXTURE, fixture
+from ane_fpga.synthesis.resources import Ecp5Resources, XilinxResources
+from ane_hdl.verilog.ports import ports_of
+
+DEVICE = "LFE5U-85F-6BG381"
+ECP5_FIRST_STEP = "-run :coarse"
+_NEXTPNR_DEVICE = ("--85k", "--package", "CABGA381", "--speed", "6")
+
+
+class Tools(Protocol):
+    """Runs a tool in `folder`, and raises if it fails. YoWASP needs relative paths."""
+
+    folder: Path
+
+    def run(self, tool: str, *arguments: str) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Routed:
+    lut4: int
+    """With those that packing adds, to enter and leave carry chains."""
+    fmax_mhz: float
+    critical_path: tuple[str, str]
+    """The cells at its two ends."""
+
+
+def ecp5_steps(top: str, *, flatten: bool, crowded: bool) -> list[str]:
+    """The rest of `synth_ecp5`, after ECP5_FIRST_STEP, with the changes that suit this design."""
+    synth = f"synth_ecp5 -top {top}"
+    limits = "-D DSP_A_MAXWIDTH=18 -D DSP_B_MAXWIDTH=18 -D DSP_A_MINWIDTH=2 -D DSP_B_MINWIDTH=2"
+    return [
+        # The coarse step, without `share`, which is slow and puts multiplexers before multipliers.
+        "proc; flatten" if flatten else "proc",
+        "opt_expr; opt_clean; opt -nodffe -nosdff; opt; wreduce; peepopt; opt_clean",
+        "techmap -map +/cmp2lut.v -D LUT_WIDTH=4; opt_expr; opt_clean",
+        f"techmap -map +/mul2dsp.v {limits} -D DSP_NAME=$__MUL18X18",
+        "techmap -map +/lattice/dsp_map_18x18.v",
+        "chtype -set $mul t:$__soft_mul",
+        # The engine never uses a word that it reads while writing it.
+        "alumacc; opt; memory -nomap -no-rw-check; opt_clean",
+        f"{synth} -run map_ram:map_luts",
+        # In a crowded device a wire takes about 900 ps, and wide LUTs, which save wires, are worth
+        # their area. Elsewhere they cost a fifth more and gain nothing.
+        "abc9 -W 900" if crowded else "abc9 -W 300 -maxlut 4",
+        "clean",
+        f"{synth} -run map_cells:json",
+    ]
+
+
+def map_to_ecp5(
+    tools: Tools, modules: Mapping[str, str], *, flatten: bool, crowded: bool = False
+) -> Ecp5Resources:
+    """Synthesise the first of `modules` inside the fixture, for `route`; count it alone.
+
+    Without `flatten`, each module is mapped once however often it is used, which is far quicker.
+    """
+    top = next(iter(modules))
+    sources = {**modules, FIXTURE: fixture(top, ports_of(modules[top]))}
+    commands = [
+        f"setattr -mod -set keep_hierarchy 1 {top}",
+        f"synth_ecp5 -top {FIXTURE} {ECP5_FIRST_STEP}",
+        *ecp5_steps(FIXTURE, flatten=flatten, crowded=crowded),
+        *(["write_json top.json"] if flatten else []),
+    ]
+    return Ecp5Resources.from_cells(_synthesise(tools, "ecp5", sources, commands))
+
+
+def map_to_xilinx(tools: Tools, modules: Mapping[str, str]) -> XilinxResources:
+    command = f"synth_xilinx -family xc7 -noiopad -noclkbuf -top {next(iter(modules))}"
+    return XilinxResources.from_cells(_synthesise(tools, "xilinx", modules, [command]))
+
+
+def _synthesise(
+    tools: Tools, name: str, modules: Mapping[str, str], commands: list[str]
+) -> dict[str, int]:
+    for module, text in modules.items():
+        (tools.folder / f"{module}.v").write_text(text)
+    script = [*(f"read_verilog {module}.v" for module in modules), *commands]
+    (tools.folder / f"{name}.ys").write_text("\n".join([*script, count_command(name)]) + "\n")
+    tools.run("yosys", "-q", "-l", f"{name}.log", f"{name}.ys")
+    return counted_cells(tools, name, next(iter(modules)))
+
+
+def count_command(name: str) -> str:
+    return f"tee -q -o {name}-cells.json stat -json"
+
+
+def counted_cells(tools: Tools, name: str, top: str) -> dict[str, int]:
+    """The primitives in and below `top`, as `count_command(name)` recorded them."""
+    report = json.loads((tools.folder / f"{name}-cells.json").read_text())["modules"]
+    modules = {module.lstrip("\\"): entry["num_cells_by_type"] for module, entry in report.items()}
+    cells: dict[str, int] = {}
+
+    def add(module: str, copies: int) -> None:
+        for cell, count in modules[module].items():
+            if cell in modules:
+                add(cell, copies * count)
+            else:
+                cells[cell] = cells.get(cell, 0) + copies * count
+
+    add(top, 1)
+    return cells
+
+
+def route(tools: Tools, *options: str, mhz: float, seed: int, crowded: bool) -> Routed:
+    """Place and route `top.json`, aiming at `mhz`. Missing that is a result, not an error."""
+    # The default placer needs half a minute an iteration in a device that is three quarters full.
+    options += ("--placer", "static") if crowded else ()
+    tools.run(
+        "nextpnr-ecp5",
+        *_NEXTPNR_DEVICE,
+        *("--json", "top.json", "--freq", f"{mhz:g}", "--seed", str(seed), "--timing-allow-fail"),
+        *("--quiet", "--log", "nextpnr.log", "--report", "nextpnr.json", *options),
+    )
+    report = json.loads((tools.folder / "nextpnr.json").read_text())
+    clock = min(report["fmax"], key=lambda name: report["fmax"][name]["achieved"])
+    edge = f"posedge {clock}"
+    path = next(p["path"] for p in report["critical_paths"] if p["from"] == p["to"] == edge)
+    return Routed(
+        lut4=report["utilization"]["TRELLIS_COMB"]["used"],
+        fmax_mhz=round(report["fmax"][clock]["achieved"], 2),
+        critical_path=(path[0]["to"]["cell"], path[-1]["to"]["cell"]),
+    )

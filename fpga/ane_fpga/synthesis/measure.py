@@ -1,0 +1,96 @@
+"""Measures the area and the clock rate of the engine, or of one unit."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ane_cosim.progress import Progress
+from ane_cosim.sim.units import Unit
+from ane_fpga.synthesis import flow
+from ane_fpga.synthesis.resources import Ecp5Resources, XilinxResources
+from ane_fpga.synthesis.toolchain import toolchain
+from ane_golden import InputError
+from ane_hdl.config import Config
+from ane_hdl.verilog import emit
+
+_TARGET_MHZ = {Unit.ENGINE: 60, Unit.CORE: 80, Unit.ACTIVATION: 80}
+_SMALL_UNIT_MHZ = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthesisReport:
+    unit: Unit
+    config: Config
+    ecp5: Ecp5Resources
+    """Of a routed design, as nextpnr packed it; otherwise as Yosys mapped it."""
+    fmax_mhz: float | None
+    """None if the design was not routed."""
+    critical_path: tuple[str, str] | None
+    xilinx: XilinxResources | None
+    tools: dict[str, str]
+    """The command that served as each tool."""
+    folder: Path | None
+    """Where the scripts, logs and netlists were kept."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "unit": str(self.unit),
+            "cores": self.config.cores,
+            "lanes": self.config.lanes,
+            "device": flow.DEVICE,
+            **asdict(self.ecp5),
+            "fmax_mhz": self.fmax_mhz,
+            "critical_path": self.critical_path,
+            "fits": not self.ecp5.excess(),
+            "excess": self.ecp5.excess(),
+            "xilinx": self.xilinx and asdict(self.xilinx),
+            "tools": self.tools,
+            "folder": self.folder and str(self.folder),
+        }
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 1 << 31:
+        raise InputError(f"the seed must be 0 to 2^31 - 1, not {seed}")
+
+
+def synthesise(
+    config: Config,
+    unit: Unit = Unit.ENGINE,
+    *,
+    route: bool = True,
+    xilinx: bool = True,
+    seed: int = 1,
+    keep: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> SynthesisReport:
+    """Synthesise for the ECP5-85F and, if it fits, place and route with every port registered.
+
+    An engine that cannot possibly fit raises InputError at once, unless `route` is False.
+    """
+    check_seed(seed)
+    floor = Ecp5Resources.floor(config)
+    if route and unit is Unit.ENGINE and floor.excess():
+        raise InputError(
+            f"this engine does not fit an ECP5-85F: it needs at least {floor.describe_excess()}.\n"
+            "Use --preset fpga, or --no-route for the full counts"
+        )
+    names = ["yosys", "nextpnr-ecp5"] if route else ["yosys"]
+    with toolchain(names, None if keep is None else Path(keep), progress) as tools:
+        modules = emit(unit.block(config))
+        crowded, routed = route and unit is Unit.ENGINE, None
+        resources = flow.map_to_ecp5(tools, modules, flatten=route, crowded=crowded)
+        if route and not resources.excess():
+            mhz = _TARGET_MHZ.get(unit, _SMALL_UNIT_MHZ)
+            routed = flow.route(tools, mhz=mhz, seed=seed, crowded=resources.crowded)
+        return SynthesisReport(
+            unit=unit,
+            config=config,
+            ecp5=replace(resources, lut4=routed.lut4) if routed else resources,
+            fmax_mhz=routed.fmax_mhz if routed else None,
+            critical_path=routed.critical_path if routed else None,
+            xilinx=flow.map_to_xilinx(tools, modules) if xilinx else None,
+            tools={name: path.name for name, path in tools.paths.items()},
+            folder=None if keep is None else tools.folder,
+        )
