@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from ane_compiler.errors import ModelError, PlacementError, Refusal, listed
+from ane_compiler.errors import ModelError, Refusal, listed
 from ane_compiler.formats import is_core_ml
 from ane_compiler.graph.nodes import Graph, Node, Tensor
 from ane_compiler.host import Arrays, measure_peaks
@@ -21,6 +21,7 @@ from ane_compiler.lowering.assemble import assemble
 from ane_compiler.lowering.lower import Lowered, lower
 from ane_compiler.passes import Peaks, optimise
 from ane_compiler.placement import Placement, PlacementLog, Status
+from ane_compiler.placement_error import PlacementError
 from ane_compiler.stages import EngineStage, HostStage, Part, Probe, partition
 from ane_golden import Program
 from ane_golden.limits import M1_L2_BYTES

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches.plugin import CASE_SECONDS, Tally, require
+from ane_cosim.diagnosis import Diagnoser
 from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session, request_for
-from ane_cosim.tracing.diagnosis import Diagnoser
 from ane_golden import Format, Memory, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs

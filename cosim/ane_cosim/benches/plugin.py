@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches.settings import Settings, Shard
+from ane_cosim.diagnosis import Diagnoser
 from ane_cosim.session import Session, engine_design
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
 from ane_cosim.sim.tools import find_simulator
-from ane_cosim.tracing.diagnosis import Diagnoser
 from ane_cosim.tracing.request import Tracing
 from ane_golden import AneError, MismatchError, ToolError
 from ane_hdl.config import PRESETS, Config

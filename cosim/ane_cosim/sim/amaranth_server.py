@@ -8,7 +8,7 @@ from typing import Any
 from amaranth.hdl import ClockDomain, Fragment, Module, Value
 from amaranth.sim import Simulator
 
-from ane_cosim.sim import channel, tracing
+from ane_cosim.sim import channel, dump
 from ane_cosim.sim.pins import CLOCK_NS
 from ane_cosim.tracing.amaranth_monitor import Monitor
 from ane_cosim.tracing.plan import BODY_FILE
@@ -76,7 +76,7 @@ def main() -> None:
     simulator.add_testbench(serve_jobs)
     with contextlib.ExitStack() as stack:
         if trace:
-            stack.enter_context(simulator.write_vcd(tracing.TRACE_FILE))
+            stack.enter_context(simulator.write_vcd(dump.TRACE_FILE))
         if recorder:
             file = stack.enter_context(Path(BODY_FILE).open("w"))
             monitor = Monitor(fragment, domain.clk, recorder.config, recorder.plan, file)

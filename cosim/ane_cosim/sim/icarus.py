@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cocotb_tools import config as cocotb_config
 
-from ane_cosim.sim import cache, tracing
+from ane_cosim.sim import cache, dump
 from ane_cosim.sim.process import run_tool
 from ane_cosim.sim.tools import Simulator
 
@@ -19,7 +19,7 @@ def command(
 ) -> list[str]:
     """The command that runs `modules`, built first if the cache does not have them."""
     top = next(iter(modules))
-    tracers = tracing.icarus_modules(top) if trace else {}
+    tracers = dump.icarus_modules(top) if trace else {}
     text = "\n".join(["`timescale 1ns/1ns", *modules.values(), *tracers.values()])
     # Under SystemVerilog's rules, the outputs of Amaranth's `always @*` blocks start as X.
     flags = ["-g2005", "-o", _COMPILED, *(f"-s{name}" for name in (top, *tracers))]

@@ -15,7 +15,7 @@ from find_libpython import find_libpython
 from ane_cosim.errors import LimitReached
 from ane_cosim.harness import STORAGE_WORDS
 from ane_cosim.progress import Progress
-from ane_cosim.sim import channel, icarus, tracing, verilator
+from ane_cosim.sim import channel, dump, icarus, verilator
 from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.pins import reset
 from ane_cosim.sim.process import Child
@@ -118,9 +118,9 @@ class Simulation:
                 if kind is not channel.Reply.PROGRESS:
                     return kind, value
                 self._progress.cycles(value)
-            trace = self._folder / tracing.TRACE_FILE
-            if trace.exists() and trace.stat().st_size > tracing.MAX_TRACE_BYTES:
-                limit = tracing.MAX_TRACE_BYTES >> 30
+            trace = self._folder / dump.TRACE_FILE
+            if trace.exists() and trace.stat().st_size > dump.MAX_TRACE_BYTES:
+                limit = dump.MAX_TRACE_BYTES >> 30
                 raise LimitReached(f"the waveform passed its limit of {limit} GiB: trace less work")
         raise LimitReached(f"the simulation did not finish within its limit of {seconds:g} s")
 
@@ -131,7 +131,7 @@ class Simulation:
         try:
             killed = self._child.finish(_CLOSE_SECONDS) != 0
             if keep_waves and isinstance(self._waves, Path):
-                tracing.save(self._folder, self._waves)
+                dump.save(self._folder, self._waves)
             elif keep_waves and self.recorder:
                 self.recorder.save(self._folder, self.simulator.name, killed=killed)
         finally:

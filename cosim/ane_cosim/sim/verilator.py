@@ -15,7 +15,7 @@ from pathlib import Path
 
 from cocotb_tools import config as cocotb_config
 
-from ane_cosim.sim import cache, tracing
+from ane_cosim.sim import cache, dump
 from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.process import run_tool
 from ane_cosim.sim.tools import Simulator
@@ -47,7 +47,7 @@ def command(
     libs = shlex.quote(str(cocotb_config.libs_dir))
     flags = [*_FLAGS, "--top-module", top]
     flags += ["--hierarchical"] if shared else []
-    flags += tracing.verilator_build_flags() if trace else []
+    flags += dump.verilator_build_flags() if trace else []
     flags += ["--coverage-line", "--coverage-toggle"] if design.coverage else []
     make_flags = [
         f"OPT_FAST={design.optimisation} {_SHORT_ALIAS_SEARCH}",
@@ -75,7 +75,7 @@ def command(
     entry = cache.ensure(
         cache.entry_path("verilator", toolchain, sources, flags, make_flags, *own_main), build
     )
-    run_flags = list(tracing.verilator_run_flags()) if trace else []
+    run_flags = list(dump.verilator_run_flags()) if trace else []
     if design.coverage:
         run_flags.append(f"+verilator+coverage+file+{design.coverage / uuid.uuid4().hex}.dat")
     return [str(entry / _EXECUTABLE), *run_flags]
