@@ -19,7 +19,7 @@ from ane_cosim.models import run_model
 from ane_golden import write_atomically
 from ane_hdl.config import PRESETS
 from networks import gpt2
-from networks.gpt2_page import CASES, TOLERANCES, Case, Measurement, page, roofline
+from networks.gpt2_page import CASES, TOLERANCES, Measurement, Scenario, page, roofline
 from networks.reference import float32, relative_error
 
 _KINDS = {
@@ -30,7 +30,7 @@ _KINDS = {
 }
 
 
-def measure(case: Case) -> Measurement:
+def measure(case: Scenario) -> Measurement:
     m1 = PRESETS["m1"]
     config = replace(m1, bus_bytes=max(m1.bus_bytes, case.bandwidth))
     model = gpt2.block(case.tokens, case.cached, gpt2.calibrate() if case.int8 else None)

@@ -14,7 +14,7 @@ from ane_golden import InputError
 
 if TYPE_CHECKING:
     from ane_cosim.performance.figure import Figure
-    from ane_cosim.performance.sweep import Point
+    from ane_cosim.performance.sweep import SweepPoint
 
 
 class Suite(StrEnum):
@@ -128,7 +128,7 @@ def _print_figures(figures: Sequence["Figure"]) -> None:
     print_table(table)
 
 
-def _print_points(points: Sequence["Point"]) -> None:
+def _print_points(points: Sequence["SweepPoint"]) -> None:
     from ane_cli.terminal import new_table, print_table
 
     table = new_table("Cores>", "Lanes>", "Bytes a cycle>", "Cycles>", "Utilisation>")

@@ -30,7 +30,7 @@ def prove(
 ) -> None:
     """Prove properties with Yosys, and refute a broken variant of each."""
     from ane_cli.terminal import new_table, print_table, show_progress
-    from ane_cosim.signoff.proofs import PROOFS, Verdict, attempt
+    from ane_cosim.signoff.proofs import PROOFS, ProofResult, attempt
 
     if unknown := set(names or ()) - PROOFS.keys():
         raise InputError(f"no proof is called {min(unknown)!r}: use {', '.join(PROOFS)}")
@@ -40,12 +40,12 @@ def prove(
             progress.stage(f"Proving {name}")
             proof = PROOFS[name]
             real, broken = attempt(proof), attempt(proof, broken=True)
-            holds = real.verdict in (Verdict.PROVED, Verdict.HELD)
-            failed += not holds or broken.verdict is not Verdict.REFUTED
+            holds = real.verdict in (ProofResult.PROVED, ProofResult.HELD)
+            failed += not holds or broken.verdict is not ProofResult.REFUTED
             table.add_row(
                 name,
                 proof.claim,
-                real.verdict + f" of {proof.bound} cycles" * (real.verdict is Verdict.HELD),
+                real.verdict + f" of {proof.bound} cycles" * (real.verdict is ProofResult.HELD),
                 broken.verdict,
                 f"{real.seconds + broken.seconds:.1f}",
             )
@@ -114,7 +114,7 @@ def mutate(
     from ane_cosim.benches.settings import Settings
     from ane_cosim.signoff.mutants import automatic_mutants, require_places, unit_of
     from ane_cosim.signoff.mutation import equivalent_mutants, run_campaign
-    from ane_cosim.signoff.subtle import SUBTLE
+    from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
     from ane_cosim.sim.tools import find_simulator
     from ane_hdl.engine import Engine
 
@@ -128,7 +128,7 @@ def mutate(
     )
     print(f"Backend: cosim on verilator {simulator.version}; {' '.join(settings.options())}")
     sys.stdout.flush()
-    subtle = list(SUBTLE.values())
+    subtle = list(SUBTLE_MUTANTS.values())
     require_places(subtle, Engine(_MUTATED))
     automatic = automatic_mutants(Engine(_MUTATED), count, seed)
     with show_progress() as progress:

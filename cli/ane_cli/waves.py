@@ -116,8 +116,8 @@ def waves(
         if listed is not None:
             report = output.signals(trace, trace.search(listed), as_json)
         elif follow is not None:
-            story = ane_waveforms.follow(trace, task or 0, _element(follow), stimulus)
-            report, failed = output.story(story, as_json), story.differs
+            derivation = ane_waveforms.follow(trace, task or 0, _element(follow), stimulus)
+            report, failed = output.derivation(derivation, as_json), derivation.differs
         elif check:
             verdict = ane_waveforms.check(trace, stimulus)
             report, failed = output.verdict(trace, verdict, as_json), bool(verdict.difference)

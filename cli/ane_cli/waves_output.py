@@ -11,7 +11,7 @@ from typing import Any
 
 from ane_cli.terminal import new_table, print_table
 from ane_golden import InputError
-from ane_waveforms import Comparison, Story, Summary, Trace, Verdict, Window
+from ane_waveforms import Comparison, Derivation, Summary, Trace, Verdict, Window
 from ane_waveforms.readings import Reading
 from ane_waveforms.trace import Column
 from ane_waveforms.values import Phase
@@ -146,14 +146,14 @@ def verdict(trace: Trace, found: Verdict, as_json: bool) -> Report:
     return partial(print, f"{found.difference}{hint}")
 
 
-def story(told: Story, as_json: bool) -> Report:
+def derivation(told: Derivation, as_json: bool) -> Report:
     if as_json:
         saturation = told.saturation and told.saturation.readings["sum"].cycle
         return _json({"match": not told.differs, "saturation_cycle": saturation} | asdict(told))
-    return partial(_print_story, told)
+    return partial(_print_derivation, told)
 
 
-def _print_story(told: Story) -> None:
+def _print_derivation(told: Derivation) -> None:
     where = "" if told.core is None else f", on core {told.core}, lane {told.lane}"
     print(f"Task {told.task} ({told.description}), element {list(told.element)}{where}\n")
     table, saturation = [], told.saturation

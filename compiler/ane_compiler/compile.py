@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ane_compiler.errors import ModelError, Refusal, listed
 from ane_compiler.formats import is_core_ml
-from ane_compiler.graph.nodes import Graph, Node, Tensor
+from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 from ane_compiler.host import Arrays, measure_peaks
 from ane_compiler.importers.onnx_file import read_onnx
 from ane_compiler.importers.onnx_ops import convert
@@ -22,7 +22,7 @@ from ane_compiler.lowering.lower import Lowered, lower
 from ane_compiler.passes import Peaks, optimise
 from ane_compiler.placement import Placement, PlacementLog, Status
 from ane_compiler.placement_error import PlacementError
-from ane_compiler.stages import EngineStage, HostStage, Part, Probe, partition
+from ane_compiler.stages import EngineStage, HostStage, LayerProbe, Part, partition
 from ane_golden import Program
 from ane_golden.limits import M1_L2_BYTES
 
@@ -139,7 +139,7 @@ def _lower_parts(
     source: SourceModel, refusals: dict[int, Refusal], peaks: Peaks | None, rewrite: bool
 ) -> list[tuple[Part, tuple[Graph, Lowered] | None]] | None:
     """None if lowering added to `refusals`."""
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, GraphTensor] = {}
     converted: dict[int, list[Node]] = {}
     for node in source.live_nodes():
         if node.index not in refusals:
@@ -173,7 +173,7 @@ def _engine_stage(
     names = [node.name for node in source.nodes]
     program, addresses = assemble(lowered, names, l2_bytes, metadata)
     probes = tuple(
-        Probe(name, task, view, *addresses[view.buffer])
+        LayerProbe(name, task, view, *addresses[view.buffer])
         for name, (task, view) in lowered.values.items()
     )
     return EngineStage(program, frozenset(tensor.name for tensor in graph.masks), probes)

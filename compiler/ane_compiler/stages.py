@@ -12,7 +12,7 @@ from ane_golden import Image, Machine, Program
 
 
 @dataclass(frozen=True)
-class Probe:
+class LayerProbe:
     """Where one of the model's tensors lies, just after the task that completes it."""
 
     name: str
@@ -35,7 +35,7 @@ class EngineStage:
     program: Program
     masks: frozenset[str]
     """Tensors in which a hugely negative value only means "hidden"."""
-    probes: tuple[Probe, ...] = field(repr=False)
+    probes: tuple[LayerProbe, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _CYCLES_BEFORE = 200_000
 _CYCLES_AFTER = 200
 _EVERY_LANE_UP_TO = 64
 
-Job = Callable[[Session], Checked]
+Rerun = Callable[[Session], Checked]
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Diagnoser:
     """For the current case's trace. With None, nothing is run again."""
     left: int = 3
 
-    def explain(self, session: Session, job: Job) -> str:
+    def explain(self, session: Session, job: Rerun) -> str:
         """Lines to add to the failure's message."""
         if self.path is None or not self.left:
             return ""
@@ -37,7 +37,7 @@ class Diagnoser:
             return f"\nIt could not be run again with a trace: {error}"
 
 
-def diagnose(session: Session, job: Job, path: Path) -> str:
+def diagnose(session: Session, job: Rerun, path: Path) -> str:
     """Leaves a trace at `path`. `job` runs twice more: to find the wrong result, then its lane."""
 
     def rerun(request: Tracing) -> bool:

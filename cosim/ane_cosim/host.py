@@ -35,7 +35,7 @@ class DramTiming:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class HostJob:
     """Requests, each on a queue of its own, and the memory that they work on."""
 
     image: bytes
@@ -109,7 +109,7 @@ class PinBus:
         self.pins.report(self._waited)
 
 
-async def start_system(pins: Pins, job: Job, bus_bytes: int) -> None:
+async def start_system(pins: Pins, job: HostJob, bus_bytes: int) -> None:
     """Load the DRAM model, and reset if the job asks for it."""
     bandwidth = min(job.dram.bytes_per_cycle or bus_bytes, bus_bytes)
     pins.set(dram_base=job.base, dram_latency=job.dram.latency, dram_bandwidth=bandwidth)
@@ -118,7 +118,7 @@ async def start_system(pins: Pins, job: Job, bus_bytes: int) -> None:
     await pins.load(job.image, bus_bytes)
 
 
-async def run_on_system(pins: Pins, job: Job, bus_bytes: int) -> Record:
+async def run_on_system(pins: Pins, job: HostJob, bus_bytes: int) -> Record:
     """Run a job on the engine with its DRAM model."""
     await start_system(pins, job, bus_bytes)
     driver = Driver(PinBus(pins, job.cycle_limit))
@@ -131,7 +131,7 @@ async def run_on_system(pins: Pins, job: Job, bus_bytes: int) -> Record:
     return await read_back(pins, driver, await pins.dump(), seconds)
 
 
-async def submit_and_wait(driver: Driver, job: Job) -> float:
+async def submit_and_wait(driver: Driver, job: HostJob) -> float:
     """Returns the seconds from the first doorbell to an idle engine."""
     if job.reset:
         await driver.enable()

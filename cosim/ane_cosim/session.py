@@ -8,7 +8,7 @@ from typing import Self
 from ane_cosim.cycle_limit import default_cycle_limit
 from ane_cosim.driver import Request
 from ane_cosim.harness import STORAGE_WORDS
-from ane_cosim.host import DramTiming, Job, Record, run_on_system
+from ane_cosim.host import DramTiming, HostJob, Record, run_on_system
 from ane_cosim.progress import Progress
 from ane_cosim.scoreboard import Mismatch, Prediction, compare, predict
 from ane_cosim.sim.design import Design
@@ -136,7 +136,7 @@ class Session:
                 raise prediction.faults[0].error
             begun = [f.interrupted for f in prediction.faults if f.interrupted is not None]
             tasks = [each.task for each in prediction.tasks] + begun
-            job = Job(
+            job = HostJob(
                 image=memory.data.tobytes(),
                 base=memory.base,
                 requests=tuple(requests),

@@ -19,7 +19,7 @@ _LANES, _BUS = _M1.cores * _M1.lanes, _M1.bus_bytes
 
 
 @dataclass(frozen=True)
-class Case:
+class Scenario:
     tokens: int
     cached: int
     int8: bool = False
@@ -53,11 +53,13 @@ class Measurement:
         return 2 * self.macs / self.dram_bytes
 
 
-Results = Mapping[Case, Measurement]
+Results = Mapping[Scenario, Measurement]
 
-DECODE, PREFILL = Case(1, CACHED), Case(TOKENS[-1], 0)
+DECODE, PREFILL = Scenario(1, CACHED), Scenario(TOKENS[-1], 0)
 _BANDWIDTHS = (_BUS // 2, _BUS, 2 * _BUS)
-_STEPS = [Case(n, cached, int8) for int8 in (False, True) for cached in (0, CACHED) for n in TOKENS]
+_STEPS = [
+    Scenario(n, cached, int8) for int8 in (False, True) for cached in (0, CACHED) for n in TOKENS
+]
 _PLAIN = [replace(case, rewrite=False) for case in (DECODE, PREFILL)]
 _SWEEP = [replace(DECODE, bandwidth=width) for width in _BANDWIDTHS]
 CASES = list(dict.fromkeys([*_STEPS, *_PLAIN, *_SWEEP]))
@@ -124,7 +126,7 @@ def _splits(results: Results) -> str:
 
 
 def page(results: Results) -> str:
-    def change(case: Case, **changes: int) -> str:
+    def change(case: Scenario, **changes: int) -> str:
         return f"{results[replace(case, **changes)].cycles / results[case].cycles - 1:+.1%}"
 
     saving = results[DECODE].cycles * PREFILL.tokens / results[PREFILL].cycles

@@ -18,7 +18,7 @@ from ane_golden.tensor import DTYPES, Shape, Strides, Tensor, align
 _DESCRIPTOR_ALIGNMENT = 256
 
 
-class Storage(TypedDict, total=False):
+class StorageOptions(TypedDict, total=False):
     """How a new tensor is stored. By default it is FP16, with the smallest strides."""
 
     format: Format
@@ -97,7 +97,7 @@ class Assembler:
         shape: Sequence[int],
         *,
         user_shape: Sequence[int] | None = None,
-        **storage: Unpack[Storage],
+        **storage: Unpack[StorageOptions],
     ) -> Tensor:
         """A new input. Users' arrays have `user_shape`, any reshape of `shape`."""
         return self._port(self._inputs, name, shape, user_shape, storage)
@@ -108,19 +108,19 @@ class Assembler:
         shape: Sequence[int],
         *,
         user_shape: Sequence[int] | None = None,
-        **storage: Unpack[Storage],
+        **storage: Unpack[StorageOptions],
     ) -> Tensor:
         return self._port(self._outputs, name, shape, user_shape, storage)
 
-    def scratch(self, shape: Sequence[int], **storage: Unpack[Storage]) -> Tensor:
+    def scratch(self, shape: Sequence[int], **storage: Unpack[StorageOptions]) -> Tensor:
         """A tensor in scratch DRAM, after everything used there so far."""
         return self._allocate(SCRATCH_BAR, shape, storage)
 
-    def l2(self, shape: Sequence[int], **storage: Unpack[Storage]) -> Tensor:
+    def l2(self, shape: Sequence[int], **storage: Unpack[StorageOptions]) -> Tensor:
         """A tensor in L2, after everything used there so far."""
         return self._allocate(None, shape, storage)
 
-    def constant(self, values: ArrayLike, **storage: Unpack[Storage]) -> Tensor:
+    def constant(self, values: ArrayLike, **storage: Unpack[StorageOptions]) -> Tensor:
         """A tensor among the constants."""
         array = stored_as(values, DTYPES[storage.get("format", Format.FP16)], "a constant")
         tensor = _new_tensor(CONSTANT_BAR, array.shape, storage)
@@ -181,7 +181,7 @@ class Assembler:
         name: str,
         shape: Sequence[int],
         user_shape: Sequence[int] | None,
-        storage: Storage,
+        storage: StorageOptions,
     ) -> Tensor:
         bar = FIRST_PORT_BAR + len(self._inputs) + len(self._outputs)
         if bar == BAR_COUNT:
@@ -194,7 +194,7 @@ class Assembler:
         )
         return tensor
 
-    def _allocate(self, bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
+    def _allocate(self, bar: int | None, shape: Sequence[int], storage: StorageOptions) -> Tensor:
         tensor = _new_tensor(bar, shape, storage)
         tensor = replace(tensor, offset=align(self._ends.get(bar, 0), tensor.alignment))
         self._reserve(bar, tensor.end)
@@ -204,8 +204,8 @@ class Assembler:
         self._ends[bar] = max(self._ends.get(bar, 0), end)
 
 
-def _new_tensor(bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
-    check_options(storage, Storage.__annotations__)
+def _new_tensor(bar: int | None, shape: Sequence[int], storage: StorageOptions) -> Tensor:
+    check_options(storage, StorageOptions.__annotations__)
     tensor = Tensor.packed(
         bar,
         0,

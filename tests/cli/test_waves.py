@@ -39,12 +39,12 @@ def test_run_then_summarise(anesim, waves, chain, tmp_path):
 
 def test_the_moment_of_saturation(waves, traced):
     path = traced()[0]
-    story = json.loads(waves(path, "--follow", "0,1,1,2", "--json"))
-    sums = [term["readings"]["sum"] for term in story["terms"]]
+    derivation = json.loads(waves(path, "--follow", "0,1,1,2", "--json"))
+    sums = [term["readings"]["sum"] for term in derivation["terms"]]
     assert [each["hardware"] == "+inf" for each in sums] == [False] * 4 + [True] * 5
     [event] = json.loads(waves(path, "--json"))["saturations"]
-    assert event["cycle"] == story["saturation_cycle"] == sums[4]["cycle"]
-    assert event["signal"] == f"core0.lane{story['lane']}.saturated"
+    assert event["cycle"] == derivation["saturation_cycle"] == sums[4]["cycle"]
+    assert event["signal"] == f"core0.lane{derivation['lane']}.saturated"
     assert f"saturates in cycle {event['cycle']}" in waves(path, "--follow", "1,1,2")
 
 

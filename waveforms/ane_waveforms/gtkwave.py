@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ane_golden import write_atomically
 from ane_waveforms.files import companion, read_blocks
-from ane_waveforms.origin import CYCLE_NS, ROOT
+from ane_waveforms.header import CYCLE_NS, ROOT
 from ane_waveforms.trace import Trace
 from ane_waveforms.values import OPERAND_BITS, TABLE_FRACTION_BITS, Radix, show
 

@@ -12,7 +12,7 @@ _LANE = ("activation", "overflow", "product", "sum", "saturated", "product2", "s
 
 
 @dataclass(slots=True)
-class Step:
+class LaneStep:
     """One weight, met by every traced lane of a core. The lists have a value for each lane."""
 
     cycle: int
@@ -47,7 +47,7 @@ class Lanes:
             core: {name: [f"core{core}.lane{lane}.{name}" for lane in lanes] for name in _LANE}
             for core, lanes in self.traced.items()
         }
-        self._in_flight: deque[Step] = deque()
+        self._in_flight: deque[LaneStep] = deque()
 
     @property
     def names(self) -> list[str]:
@@ -55,7 +55,7 @@ class Lanes:
         lanes = (n for own in self._signals.values() for names in own.values() for n in names)
         return [*controls, *lanes]
 
-    def feed(self, cycle: int, state: State) -> Iterator[Step]:
+    def feed(self, cycle: int, state: State) -> Iterator[LaneStep]:
         """The steps whose sums appear in this cycle."""
 
         def read(core: int, name: str) -> list[int]:
@@ -76,7 +76,7 @@ class Lanes:
                     )
                     operands = weight, read(core, "activation")
                     self._in_flight.append(
-                        Step(cycle, core, mac, first, last, slot, result_slot, *operands)
+                        LaneStep(cycle, core, mac, first, last, slot, result_slot, *operands)
                     )
         for step in self._in_flight:
             if step.cycle + self.latency == cycle:

@@ -1,4 +1,4 @@
-"""Puts together the story of each output element, from its first product to its result.
+"""Puts together the derivation of each output element, from its first product to its result.
 
 Only the drain knows which element a sum is, so a sum's steps wait until the drain picks its slot.
 From there on, a segment of elements has the same number at each stage.
@@ -7,7 +7,7 @@ From there on, a segment of elements has the same number at each stage.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ane_waveforms.lanes import Lanes, Step
+from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace
 from ane_waveforms.values import Phase
 
@@ -28,7 +28,7 @@ class Output:
     position: int
     """Which of the results of one cycle it is."""
     core: int | None = None
-    steps: Sequence[Step] = ()
+    steps: Sequence[LaneStep] = ()
     """The last ones, if the window opened during the sum."""
     lane_index: int = 0
     """Of `lane` in the steps' lists."""
@@ -42,8 +42,8 @@ class Outputs:
     def __init__(self, trace: Trace) -> None:
         self.lanes, self._drain = Lanes(trace), trace.engine().drain
         self._stages = [stage for stage in _VALUES if f"{stage}.valid" in trace.widths]
-        self._open: dict[tuple[int, str, int], list[Step]] = {}
-        self._finished: dict[tuple[int, str, int], list[Step]] = {}
+        self._open: dict[tuple[int, str, int], list[LaneStep]] = {}
+        self._finished: dict[tuple[int, str, int], list[LaneStep]] = {}
         self._picked: dict[int, list[Output]] = {}
 
     @property
@@ -87,7 +87,7 @@ class Outputs:
         self._open.clear()
         self._finished.clear()
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: LaneStep) -> None:
         key = step.core, step.mac, step.slot
         if step.first or key not in self._open:
             self._open[key] = []

@@ -1,4 +1,4 @@
-"""Sets each value in an output's story beside the golden model's."""
+"""Sets each value in an output's derivation beside the golden model's."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from ane_golden import Format, Table, TaskRun, mac
 from ane_golden.coefficients import channel_map
 from ane_golden.cores import Term
 from ane_waveforms import values
-from ane_waveforms.lanes import Step
+from ane_waveforms.lanes import LaneStep
 from ane_waveforms.outputs import Output
 from ane_waveforms.values import Verbatim
 
@@ -63,7 +63,7 @@ def term_readings(output: Output, run: TaskRun, latency: int) -> Iterator[TermRe
 
 
 def _step_readings(
-    output: Output, step: Step, term: Term, latency: int, integer: bool
+    output: Output, step: LaneStep, term: Term, latency: int, integer: bool
 ) -> dict[str, Reading]:
     at, lane = output.lane_index, f"core{step.core}.lane{output.lane}"
 

@@ -17,7 +17,7 @@ SUFFIX = ".stimulus.npz"
 
 
 @dataclass(frozen=True)
-class Job:
+class RecordedJob:
     """Memory as it was loaded, and the submissions in the order in which they ran."""
 
     memory: Memory
@@ -28,7 +28,7 @@ class Job:
 @dataclass
 class Stimulus:
     l2_bytes: int
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[RecordedJob] = field(default_factory=list)
 
     def _index(self) -> str:
         jobs = [
@@ -74,7 +74,7 @@ class Stimulus:
             if index["version"] > FORMAT:
                 raise InputError(f"{path} is from a newer anesim: upgrade")
             jobs = [
-                Job(
+                RecordedJob(
                     Memory(archive[f"memory{at}"], job["base"]),
                     [Submission(**s | {"bars": tuple(s["bars"])}) for s in job["submissions"]],
                     job["reset"],

@@ -7,8 +7,8 @@ from typing import Any
 
 from ane_golden import Task, describe_task
 from ane_waveforms import descriptors
-from ane_waveforms.lanes import Lanes, Step
-from ane_waveforms.origin import Origin
+from ane_waveforms.header import TraceHeader
+from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace, Window
 from ane_waveforms.values import SATURATIONS, Phase, Radix, show
 
@@ -92,7 +92,7 @@ class Activity:
 
 @dataclass
 class Summary:
-    origin: Origin
+    origin: TraceHeader
     first_cycle: int = 0
     last_cycle: int = -1
     tasks: list[TaskSummary] = field(default_factory=list)
@@ -153,7 +153,7 @@ def summarise(trace: Trace, window: Window | None = None, task: int | None = Non
 
 
 def _new_saturations(
-    step: Step, lanes: list[int], held: dict[tuple[int, str, int], list[int]]
+    step: LaneStep, lanes: list[int], held: dict[tuple[int, str, int], list[int]]
 ) -> Iterator[tuple[str, str]]:
     key = step.core, step.mac, step.slot
     before = [0] * len(lanes) if step.first else held.get(key, step.saturations)

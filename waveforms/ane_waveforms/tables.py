@@ -3,8 +3,8 @@
 import os
 
 from ane_golden import Format, InputError, Table
+from ane_waveforms.derivation import golden_task, outputs_of
 from ane_waveforms.readings import table_of
-from ane_waveforms.story import golden_task, outputs_of
 from ane_waveforms.trace import Trace
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ane_golden import InputError, InputWarning
-from ane_waveforms.origin import CYCLE_NS, ROOT, Origin
+from ane_waveforms.header import CYCLE_NS, ROOT, TraceHeader
 from ane_waveforms.values import ELEMENT_BITS, UNKNOWN, Radix, bit_field, radix_of, same, show
 from ane_waveforms.vcd import Changes, Vcd, parse_value
 
@@ -80,7 +80,7 @@ class Trace:
         self.path = Path(path)
         self._vcd, self._progress = Vcd(self.path), progress
         self._warned: set[str] = set()
-        self.origin = Origin.parse(self._vcd.version)
+        self.origin = TraceHeader.parse(self._vcd.version)
         prefix = f"{ROOT}." if self.origin else ""
         self._variables = {v.name.removeprefix(prefix): v for v in self._vcd.variables}
         self.widths = {name: variable.width for name, variable in self._variables.items()}
@@ -99,7 +99,7 @@ class Trace:
             raise InputError(f"{clock} has {self.widths[clock]} bits, so it cannot be the clock")
         return clock
 
-    def engine(self) -> Origin:
+    def engine(self) -> TraceHeader:
         if self.origin is None:
             raise InputError(
                 f"{self.path} is not a trace of the engine's probes, so it has no tasks. "
@@ -238,7 +238,7 @@ class Trace:
         if self._vcd.cut_short:
             self._warn("is cut short; it was read as far as it goes")
 
-    def _engine_cycles(self, codes: set[str], origin: Origin) -> Iterator[tuple[int, Changes]]:
+    def _engine_cycles(self, codes: set[str], origin: TraceHeader) -> Iterator[tuple[int, Changes]]:
         pending: Changes = []
         cycle = 0
         for time, changes in self._vcd.changes(codes, self._progress):

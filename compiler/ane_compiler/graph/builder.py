@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import Activation
-from ane_compiler.graph.nodes import FP16_MAX, REAL, Node, Tensor
+from ane_compiler.graph.nodes import FP16_MAX, REAL, GraphTensor, Node
 
 
-def constant(data: NDArray[Any]) -> Tensor:
-    return Tensor(data.shape, data.dtype if data.dtype in (np.int8, np.uint8) else REAL, data=data)
+def constant(data: NDArray[Any]) -> GraphTensor:
+    return GraphTensor(
+        data.shape, data.dtype if data.dtype in (np.int8, np.uint8) else REAL, data=data
+    )
 
 
 def _with_rank(shape: ops.Shape, rank: int) -> ops.Shape:
@@ -24,7 +26,7 @@ def _window_positions(size: int, kernel: int, stride: int, padding: int) -> int:
     return (size + padding - kernel) // stride + 1
 
 
-class Builder:
+class GraphBuilder:
     """Collects the nodes that stand for one node of the model."""
 
     def __init__(self, origin: int) -> None:
@@ -34,50 +36,54 @@ class Builder:
     def add(
         self,
         op: ops.Op,
-        inputs: Sequence[Tensor],
+        inputs: Sequence[GraphTensor],
         shape: Sequence[int] | None = None,
         dtype: np.dtype[Any] | None = None,
-    ) -> Tensor:
+    ) -> GraphTensor:
         """A node whose result has its first input's shape and type, unless those are given."""
-        output = Tensor(
+        output = GraphTensor(
             inputs[0].shape if shape is None else tuple(int(size) for size in shape),
             inputs[0].dtype if dtype is None else dtype,
         )
         self.nodes.append(Node(op, list(inputs), output, self.origin))
         return output
 
-    def like(self, node: Node, op: ops.Op, inputs: Sequence[Tensor], shape: ops.Shape) -> Tensor:
+    def like(
+        self, node: Node, op: ops.Op, inputs: Sequence[GraphTensor], shape: ops.Shape
+    ) -> GraphTensor:
         """A node with whatever has been fused into `node`."""
-        output = Tensor(shape, node.output.dtype)
+        output = GraphTensor(shape, node.output.dtype)
         self.nodes.append(replace(node, op=op, inputs=list(inputs), output=output, fused=set()))
         return output
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, x: GraphTensor, shape: Sequence[int]) -> GraphTensor:
         if x.data is not None:
             return constant(x.data.reshape(shape))
         return x if tuple(shape) == x.shape else self.add(ops.Reshape(), [x], shape)
 
-    def expand(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def expand(self, x: GraphTensor, shape: Sequence[int]) -> GraphTensor:
         x = self.reshape(x, _with_rank(x.shape, len(shape)))
         return x if tuple(shape) == x.shape else self.add(ops.Expand(), [x], shape)
 
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+    def transpose(self, x: GraphTensor, order: Sequence[int]) -> GraphTensor:
         return self.add(ops.Transpose(tuple(order)), [x], [x.shape[axis] for axis in order])
 
-    def slice(self, x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+    def slice(
+        self, x: GraphTensor, axis: int, start: int, count: int, step: int = 1
+    ) -> GraphTensor:
         if count == x.shape[axis]:
             return x
         shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
         return self.add(ops.Slice(axis, start, step if count > 1 else 1), [x], shape)
 
-    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+    def concat(self, parts: Sequence[GraphTensor], axis: int) -> GraphTensor:
         if len(parts) == 1:
             return parts[0]
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.add(ops.Concat(axis), parts, shape)
 
-    def zero_pad(self, x: Tensor, pads: ops.Pads) -> Tensor:
+    def zero_pad(self, x: GraphTensor, pads: ops.Pads) -> GraphTensor:
         if not any(pads):
             return x
         top, left, bottom, right = pads
@@ -85,7 +91,9 @@ class Builder:
         shape = (batch, channels, top + height + bottom, left + width + right)
         return self.add(ops.ZeroPad(pads), [x], shape)
 
-    def fill_pad(self, x: Tensor, axis: int, widths: tuple[int, int], value: float) -> Tensor:
+    def fill_pad(
+        self, x: GraphTensor, axis: int, widths: tuple[int, int], value: float
+    ) -> GraphTensor:
         """Any constant on both ends of any axis, as a Concat."""
         dtype = float if x.dtype == REAL else x.dtype
         head, tail = (
@@ -94,16 +102,18 @@ class Builder:
         )
         return self.concat([part for part in (head, x, tail) if part.size], axis)
 
-    def activate(self, x: Tensor, function: Activation) -> Tensor:
+    def activate(self, x: GraphTensor, function: Activation) -> GraphTensor:
         return self.add(ops.Activate(function), [x])
 
-    def affine(self, x: Tensor, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> Tensor:
+    def affine(
+        self, x: GraphTensor, scale: ArrayLike = 1.0, offset: ArrayLike = 0.0
+    ) -> GraphTensor:
         terms = [np.asarray(term, np.float64) for term in (scale, offset)]
         x = self.expand(x, np.broadcast_shapes(x.shape, *(term.shape for term in terms)))
         scale, offset = (_compact(t.reshape(_with_rank(t.shape, x.rank))) for t in terms)
         return self.add(ops.Affine(scale, offset), [x])
 
-    def binary(self, kind: ops.BinaryKind, a: Tensor, b: Tensor) -> Tensor:
+    def binary(self, kind: ops.BinaryKind, a: GraphTensor, b: GraphTensor) -> GraphTensor:
         """An element-wise operation; with a constant it is an `Affine` or a clip if it can be."""
         if a.data is not None and b.data is None:
             if kind == "sub":
@@ -121,30 +131,30 @@ class Builder:
         inputs = [self.reshape(x, _with_rank(x.shape, len(shape))) for x in (a, b)]
         return self.add(ops.Binary(kind), inputs, shape)
 
-    def clip(self, x: Tensor, low: float, high: float) -> Tensor:
+    def clip(self, x: GraphTensor, low: float, high: float) -> GraphTensor:
         low, high = (-np.inf if low <= -FP16_MAX else low), (np.inf if high >= FP16_MAX else high)
         if (low, high) == (-np.inf, np.inf):
             return x
         relu = (low, high) == (0, np.inf)
         return self.activate(x, Activation("relu") if relu else Activation("clip", (low, high)))
 
-    def reduce(self, x: Tensor, op: ops.Reduce) -> Tensor:
+    def reduce(self, x: GraphTensor, op: ops.Reduce) -> GraphTensor:
         shape = tuple(1 if axis in op.axes else size for axis, size in enumerate(x.shape))
         return x if shape == x.shape else self.add(op, [x], shape)
 
-    def conv(self, x: Tensor, op: ops.Conv) -> Tensor:
+    def conv(self, x: GraphTensor, op: ops.Conv) -> GraphTensor:
         if op.linear:
             return self.add(op, [x], (*x.shape[:-1], len(op.weights)))
         spans = [(k - 1) * d + 1 for k, d in zip(op.kernel, op.dilations, strict=True)]
         plane = self._plane(x, spans, op.strides, op.pads)
         return self.add(op, [x], (x.shape[0], len(op.weights), *plane))
 
-    def pool(self, x: Tensor, op: ops.Pool) -> Tensor:
+    def pool(self, x: GraphTensor, op: ops.Pooling) -> GraphTensor:
         return self.add(op, [x], (*x.shape[:2], *self._plane(x, op.kernel, op.strides, op.pads)))
 
     @staticmethod
     def _plane(
-        x: Tensor, kernel: Sequence[int], strides: Sequence[int], pads: ops.Pads
+        x: GraphTensor, kernel: Sequence[int], strides: Sequence[int], pads: ops.Pads
     ) -> list[int]:
         return [
             _window_positions(x.shape[2 + i], kernel[i], strides[i], pads[i] + pads[2 + i])

@@ -21,7 +21,7 @@ OpT = TypeVar("OpT", bound=Op)
 
 
 @dataclass(eq=False)
-class Tensor:
+class GraphTensor:
     shape: Shape
     dtype: np.dtype[Any] = REAL
     name: str = ""
@@ -43,8 +43,8 @@ class Node:
     """`output = quantization(activation(scale * op(inputs)))`; passes fuse those three in."""
 
     op: Op
-    inputs: list[Tensor]
-    output: Tensor
+    inputs: list[GraphTensor]
+    output: GraphTensor
     origin: int
     """The position in the model of the node that this one came from."""
     fused: set[int] = field(default_factory=set)
@@ -68,16 +68,19 @@ class Graph:
     """The nodes that the outputs depend on. A node that loses its last reader disappears."""
 
     def __init__(
-        self, nodes: Iterable[Node], inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]
+        self,
+        nodes: Iterable[Node],
+        inputs: Sequence[GraphTensor],
+        outputs: Mapping[str, GraphTensor],
     ) -> None:
         self.inputs = list(inputs)
         self.outputs = dict(outputs)
-        self.masks: set[Tensor] = set()
+        self.masks: set[GraphTensor] = set()
         """Tensors that may hold an attention mask, or scores with one added."""
         self.notes: defaultdict[int, list[str]] = defaultdict(list)
         """What the report should say of each node of the model."""
         self._producers = {node.output: node for node in nodes}
-        self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        self._readers: defaultdict[GraphTensor, list[Node]] = defaultdict(list)
         self._producers = {node.output: node for node in self.sorted()}
         for node in self._producers.values():
             self._attach(node)
@@ -105,18 +108,18 @@ class Graph:
     def each(self, kind: type[OpT]) -> Iterator[tuple[Node, OpT]]:
         return ((node, node.op) for node in self if isinstance(node.op, kind))
 
-    def producer(self, tensor: Tensor) -> Node | None:
+    def producer(self, tensor: GraphTensor) -> Node | None:
         return self._producers.get(tensor)
 
-    def match(self, tensor: Tensor, kind: type[OpT]) -> tuple[Node, OpT] | None:
+    def match(self, tensor: GraphTensor, kind: type[OpT]) -> tuple[Node, OpT] | None:
         """The node that makes `tensor`, if it is a `kind` with nothing fused after it."""
         node = self._producers.get(tensor)
         return (node, node.op) if node and node.plain and isinstance(node.op, kind) else None
 
-    def readers(self, tensor: Tensor) -> list[Node]:
+    def readers(self, tensor: GraphTensor) -> list[Node]:
         return list(self._readers[tensor])
 
-    def is_output(self, tensor: Tensor) -> bool:
+    def is_output(self, tensor: GraphTensor) -> bool:
         return tensor in self.outputs.values()
 
     def feeder(self, node: Node) -> Node | None:
@@ -139,7 +142,7 @@ class Graph:
         for node in nodes:
             node.fused = (node.fused | origins) - {node.origin}
 
-    def bypass(self, node: Node, tensor: Tensor) -> None:
+    def bypass(self, node: Node, tensor: GraphTensor) -> None:
         """Give `node`'s readers `tensor`, which is equal to its output."""
         if not tensor.name and tensor.data is None:
             tensor.name = node.output.name

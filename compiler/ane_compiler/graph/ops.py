@@ -48,7 +48,7 @@ class Conv:
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pooling:
     """A window over H and W of NCHW. A sum reads padding as zero, and a maximum ignores it."""
 
     kind: Literal["max", "sum"]
@@ -156,7 +156,7 @@ Rearrangement = Reshape | Expand | Transpose | Slice
 
 Op = (
     Conv
-    | Pool
+    | Pooling
     | ZeroPad
     | MatMul
     | Affine

@@ -9,7 +9,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import REAL, Graph, Node, Tensor
+from ane_compiler.graph.nodes import REAL, Graph, GraphTensor, Node
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import copy, longest_axes, rearranged, relayout
 from ane_compiler.lowering.elementwise import lower_affine, lower_binary, lower_pointwise
@@ -44,11 +44,11 @@ def lower(graph: Graph, writers: Mapping[str, int], *, rewrite: bool) -> Lowered
     return lowering.result
 
 
-def _row_major(tensor: Tensor) -> View:
+def _row_major(tensor: GraphTensor) -> View:
     return allocate(tensor.shape, tensor.rank - 1 if tensor.rank else None, tensor.dtype)
 
 
-def _port(tensor: Tensor) -> View:
+def _port(tensor: GraphTensor) -> View:
     view = _row_major(tensor)
     view.buffer.use = Use.PORT
     return view
@@ -69,7 +69,7 @@ class _Lowering:
             {name: _port(tensor) for name, tensor in graph.outputs.items()},
             self.e.steps,
         )
-        self.targets: dict[Tensor, View | None] = {
+        self.targets: dict[GraphTensor, View | None] = {
             tensor: self.result.outputs[name] for name, tensor in graph.outputs.items()
         }
         self.filled: set[tuple[Buffer, int, int]] = set()
@@ -117,7 +117,7 @@ class _Lowering:
             if self.targets.get(tensor) is None:
                 self.targets[tensor] = view
 
-    def _view(self, tensor: Tensor) -> View:
+    def _view(self, tensor: GraphTensor) -> View:
         if tensor.data is not None and tensor not in self.views:
             if tensor.dtype == REAL:
                 limits.require_fp16("a constant", tensor.data)
@@ -154,7 +154,7 @@ class _Lowering:
         match op:
             case ops.Conv():
                 return lower_conv(e, node, op, x, target)
-            case ops.Pool() | ops.ZeroPad():
+            case ops.Pooling() | ops.ZeroPad():
                 return lower_pool(e, node, op, x, target)
             case ops.MatMul():
                 return lower_matmul(e, node, sources, target)

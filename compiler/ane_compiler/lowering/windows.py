@@ -94,7 +94,7 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | Non
 
 
 def lower_pool(
-    e: Emitter, node: Node, op: ops.Pool | ops.ZeroPad, x: View, target: View | None
+    e: Emitter, node: Node, op: ops.Pooling | ops.ZeroPad, x: View, target: View | None
 ) -> View:
     if isinstance(op, ops.ZeroPad):
         work, role = _window(COPY, (1, 1), (1, 1), op.pads), "pad"

@@ -10,8 +10,8 @@ import numpy as np
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import Activation, Reals
-from ane_compiler.graph.builder import Builder
-from ane_compiler.graph.nodes import Graph, Node, Tensor
+from ane_compiler.graph.builder import GraphBuilder
+from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 
 _KNOWN = (
     Activation("gelu"),
@@ -34,12 +34,12 @@ _BINARY = {
     "min": np.minimum,
 }
 
-Curves = dict[Tensor, Reals]
+Curves = dict[GraphTensor, Reals]
 """For each tensor that alone determines some other, the other's values when it is `_POINTS`."""
 
 
 def recognise_activations(graph: Graph) -> None:
-    curves: dict[Tensor, Curves] = {}
+    curves: dict[GraphTensor, Curves] = {}
     for node in graph:
         sources = [{**curves.get(x, {}), x: _POINTS} for x in node.inputs]
         roots = [root for root in sources[0] if all(root in source for source in sources)]
@@ -51,7 +51,7 @@ def recognise_activations(graph: Graph) -> None:
         for root, values in found.items():
             function = next((f for f in _KNOWN if _agrees(values, f)), None)
             if function and node.inputs != [root]:
-                build = Builder(node.origin)
+                build = GraphBuilder(node.origin)
                 build.activate(root, function)
                 graph.replace(node, build.nodes)
                 curves[node.output] = {root: values}
@@ -62,7 +62,11 @@ def expand_powers(graph: Graph) -> None:
     """A power that was part of no pattern becomes products."""
     for node, op in graph.each(ops.Activate):
         if op.function.name == "power":
-            build, x, exponent = Builder(node.origin), node.inputs[0], op.function.parameters[0]
+            build, x, exponent = (
+                GraphBuilder(node.origin),
+                node.inputs[0],
+                op.function.parameters[0],
+            )
             square = build.binary("mul", x, x)
             if exponent > 2:
                 build.binary("mul", square, x if exponent == 3 else square)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY, Graph, Node
 
 _ACCUMULATOR_END = 32768.0
@@ -69,7 +69,7 @@ def _is_per_channel(op: ops.Affine, conv: ops.Conv) -> bool:
 
 
 def _merged(feeder: Node, op: ops.Affine) -> Node | None:
-    before, build = feeder.op, Builder(feeder.origin)
+    before, build = feeder.op, GraphBuilder(feeder.origin)
     if isinstance(before, ops.Conv) and _is_per_channel(op, before):
         if np.abs(op.offset).max() >= _ACCUMULATOR_END:
             return None
@@ -87,7 +87,7 @@ def _merged(feeder: Node, op: ops.Affine) -> Node | None:
         if max(scale.size, offset.size) <= largest and _fits(scale) and _fits(offset):
             build.affine(feeder.inputs[0], scale, offset)
             return build.nodes[-1]
-    scales = isinstance(before, ops.Pool | ops.MatMul | ops.Binary | ops.Reduce)
+    scales = isinstance(before, ops.Pooling | ops.MatMul | ops.Binary | ops.Reduce)
     if scales and op.scale.size == 1 and not op.offset.any():
         factor = feeder.scale * float(op.scale.item())
         if FP16_TINY <= abs(factor) <= FP16_MAX:

@@ -6,7 +6,7 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.activations import RELU
 from ane_compiler.graph.nodes import Graph
 
-_WITH_TABLE = ops.Conv | ops.Pool
+_WITH_TABLE = ops.Conv | ops.Pooling
 _WITH_RELU = ops.Binary | ops.Affine | ops.MatMul
 """The planar engine has no table, and a computed kernel has no room for one."""
 

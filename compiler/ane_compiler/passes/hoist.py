@@ -3,7 +3,7 @@
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph, Node
 
 
@@ -15,7 +15,7 @@ def hoist_elementwise(graph: Graph) -> bool:
             continue
         if layout is None or not _leads_to_a_task(graph, layout):
             continue
-        build, source = Builder(node.origin), layout.inputs[0]
+        build, source = GraphBuilder(node.origin), layout.inputs[0]
         if isinstance(op, ops.Affine):
             moved = build.affine(source, _undo(layout, op.scale), _undo(layout, op.offset))
             hoisted = build.nodes[-1].op
@@ -36,7 +36,7 @@ def _leads_to_a_task(graph: Graph, layout: Node) -> bool:
     node: Node | None = layout
     while node and isinstance(node.op, ops.Reshape | ops.Transpose):
         node = graph.feeder(node)
-    absorbing = ops.Conv | ops.Pool | ops.MatMul | ops.Binary | ops.Affine
+    absorbing = ops.Conv | ops.Pooling | ops.MatMul | ops.Binary | ops.Affine
     return node is not None and node is not layout and isinstance(node.op, absorbing)
 
 

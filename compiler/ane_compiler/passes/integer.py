@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import REAL, Graph
 
 
@@ -12,7 +12,7 @@ def choose_integer_path(graph: Graph) -> None:
         if not (found := graph.match(node.inputs[0], ops.Dequantize)):
             continue
         integers, quantization = found[0].inputs[0], found[1].quantization
-        build, op = Builder(node.origin), node.op
+        build, op = GraphBuilder(node.origin), node.op
         if isinstance(op, ops.Rearrangement):
             # Rearrange the 8-bit tensor, so that whatever follows can still read integers.
             moved = build.add(op, [integers], node.output.shape)

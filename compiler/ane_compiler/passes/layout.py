@@ -4,13 +4,13 @@ What remains is usually free too: lowering expresses it with strides.
 """
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph
 
 
 def cancel_layout_changes(graph: Graph) -> None:
     for node in graph:
-        build = Builder(node.origin)
+        build = GraphBuilder(node.origin)
         if isinstance(node.op, ops.Transpose):
             source, order = node.inputs[0], node.op.order
             if earlier := graph.match(source, ops.Transpose):
@@ -30,6 +30,6 @@ def cancel_layout_changes(graph: Graph) -> None:
         if source.shape == node.output.shape and source.data is None:
             graph.bypass(node, source)
         elif outer:
-            build = Builder(node.origin)
+            build = GraphBuilder(node.origin)
             build.add(ops.Reshape(), [source], node.output.shape)
             graph.replace(node, build.nodes)

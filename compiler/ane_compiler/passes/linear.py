@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
+from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph
 
 _SWAP = (0, 3, 2, 1)
@@ -17,7 +17,7 @@ def linear_to_convolution(graph: Graph) -> None:
     for node, op in graph.each(ops.Conv):
         if not op.linear:
             continue
-        build, x = Builder(node.origin), node.inputs[0]
+        build, x = GraphBuilder(node.origin), node.inputs[0]
         *outer, sequence, inputs = (1, *x.shape)
         batch = math.prod(outer)
         x = build.transpose(build.reshape(x, (batch, sequence, 1, inputs)), _SWAP)

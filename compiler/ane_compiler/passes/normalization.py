@@ -9,8 +9,8 @@ import numpy as np
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import EXP, RECIPROCAL, RSQRT, SQRT, SQUARE, Activation
-from ane_compiler.graph.builder import Builder
-from ane_compiler.graph.nodes import Graph, Node, Tensor
+from ane_compiler.graph.builder import GraphBuilder
+from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 
 
 def recognise_norms(graph: Graph) -> None:
@@ -25,7 +25,7 @@ def recognise_norms(graph: Graph) -> None:
         if found := _second_moment(graph, spread):
             mean, op, source, centred = found
             if source is (_before_subtracting(graph, x, op) if centred else x):
-                build = Builder(mean.origin)
+                build = GraphBuilder(mean.origin)
                 result = build.add(ops.Normalize(op.axes, epsilon, centred), [source])
                 if (gain != 1).any():
                     build.affine(result, gain)
@@ -40,7 +40,7 @@ def recognise_softmax(graph: Graph) -> None:
             continue
         axes = summed[1].axes
         if summed[1].kind == "sum" and len(axes) == 1 and summed[0].inputs == [exponentials]:
-            build = Builder(summed[0].origin)
+            build = GraphBuilder(summed[0].origin)
             x = _before_subtracting(graph, x, ops.Reduce("max", axes)) or x
             build.add(ops.Softmax(axes[0]), [x])
             graph.replace(node, build.nodes)
@@ -60,13 +60,13 @@ def _subtract_means_first(graph: Graph) -> None:
                 continue
             mean = other[0].inputs[other[0].inputs[0] is factor]
             if (reduced := graph.match(mean, ops.Reduce)) and reduced[0].inputs == [x]:
-                build = Builder(node.origin)
+                build = GraphBuilder(node.origin)
                 scaled = build.binary("mul", build.binary("sub", x, mean), factor)
                 build.affine(scaled, offset=rest[1].offset)
                 graph.replace(node, build.nodes)
 
 
-def _without_gain(graph: Graph, tensor: Tensor) -> tuple[Tensor, ops.Floats]:
+def _without_gain(graph: Graph, tensor: GraphTensor) -> tuple[GraphTensor, ops.Floats]:
     """PyTorch writes rsqrt as `1 / sqrt`, and Keras and Flax multiply it by the weights."""
     gain: ops.Floats = np.ones(())
     while node := graph.producer(tensor):
@@ -78,7 +78,7 @@ def _without_gain(graph: Graph, tensor: Tensor) -> tuple[Tensor, ops.Floats]:
     return tensor, gain
 
 
-def _without_epsilon(graph: Graph, tensor: Tensor) -> tuple[Tensor, float]:
+def _without_epsilon(graph: Graph, tensor: GraphTensor) -> tuple[GraphTensor, float]:
     """There may be two: the norm's, and that of Core ML's rsqrt."""
     epsilon = 0.0
     while found := graph.match(tensor, ops.Affine):
@@ -89,7 +89,9 @@ def _without_epsilon(graph: Graph, tensor: Tensor) -> tuple[Tensor, float]:
     return tensor, epsilon
 
 
-def _second_moment(graph: Graph, tensor: Tensor) -> tuple[Node, ops.Reduce, Tensor, bool] | None:
+def _second_moment(
+    graph: Graph, tensor: GraphTensor
+) -> tuple[Node, ops.Reduce, GraphTensor, bool] | None:
     """The averaging node, the tensor that it measures, and whether about that tensor's mean."""
     # Flax and ONNX's own expansion take a variance as `mean(y^2) - mean(y)^2`.
     difference, subtracted = graph.match(tensor, ops.Binary), None
@@ -105,14 +107,14 @@ def _second_moment(graph: Graph, tensor: Tensor) -> tuple[Node, ops.Reduce, Tens
     return *mean, uncentred or root, uncentred is not None
 
 
-def _products(graph: Graph) -> Iterator[tuple[Node, Tensor, Tensor]]:
+def _products(graph: Graph) -> Iterator[tuple[Node, GraphTensor, GraphTensor]]:
     for node, op in graph.each(ops.Binary):
         for a, b in (node.inputs, node.inputs[::-1]):
             if op.kind == "mul" and graph.producer(node.output) is node:
                 yield node, a, b
 
 
-def _argument(graph: Graph, tensor: Tensor, *functions: Activation) -> Tensor | None:
+def _argument(graph: Graph, tensor: GraphTensor, *functions: Activation) -> GraphTensor | None:
     """`x`, if `tensor` is `f(g(x))` for the given `f` and `g`."""
     for function in functions:
         found = graph.match(tensor, ops.Activate)
@@ -122,14 +124,16 @@ def _argument(graph: Graph, tensor: Tensor, *functions: Activation) -> Tensor | 
     return tensor
 
 
-def _root(graph: Graph, square: Tensor) -> Tensor | None:
+def _root(graph: Graph, square: GraphTensor) -> GraphTensor | None:
     found = graph.match(square, ops.Binary)
     if found and found[1].kind == "mul" and found[0].inputs[0] is found[0].inputs[1]:
         return found[0].inputs[0]
     return _argument(graph, square, SQUARE)
 
 
-def _before_subtracting(graph: Graph, tensor: Tensor, reduction: ops.Reduce) -> Tensor | None:
+def _before_subtracting(
+    graph: Graph, tensor: GraphTensor, reduction: ops.Reduce
+) -> GraphTensor | None:
     """`x`, if `tensor` is `x - reduction(x)`."""
     found = graph.match(tensor, ops.Binary)
     if not found or found[1].kind != "sub":
@@ -138,6 +142,6 @@ def _before_subtracting(graph: Graph, tensor: Tensor, reduction: ops.Reduce) -> 
     return x if _reduces(graph, subtracted, reduction, x) else None
 
 
-def _reduces(graph: Graph, tensor: Tensor, reduction: ops.Reduce, x: Tensor) -> bool:
+def _reduces(graph: Graph, tensor: GraphTensor, reduction: ops.Reduce, x: GraphTensor) -> bool:
     found = graph.match(tensor, ops.Reduce)
     return found is not None and found[1] == reduction and found[0].inputs == [x]

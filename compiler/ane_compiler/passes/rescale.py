@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import Graph, Node, Tensor
+from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 
 Peaks = Mapping[int, tuple[float, float]]
 """For each node of the model, the largest magnitudes that it read and wrote on an example."""
@@ -75,7 +75,7 @@ def _from_probabilities(graph: Graph, node: Node) -> tuple[int, str]:
     return 0, ""
 
 
-def _is_softmax(graph: Graph, tensor: Tensor) -> bool:
+def _is_softmax(graph: Graph, tensor: GraphTensor) -> bool:
     node = graph.producer(tensor)
     while node and isinstance(node.op, ops.Rearrangement):
         node = graph.producer(node.inputs[0])

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.builder import Builder
-from ane_compiler.graph.nodes import Graph, Node, Tensor
+from ane_compiler.graph.builder import GraphBuilder
+from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
 
 
 def decompose_strides(graph: Graph) -> None:
     for node in graph:
-        op, build = node.op, Builder(node.origin)
-        if not isinstance(op, ops.Conv | ops.Pool):
+        op, build = node.op, GraphBuilder(node.origin)
+        if not isinstance(op, ops.Conv | ops.Pooling):
             continue
         # Along an axis with one output, the stride means nothing.
         rows, columns = (
@@ -23,7 +23,7 @@ def decompose_strides(graph: Graph) -> None:
         node.op = op = replace(op, strides=(rows, columns))
         if max(op.strides) <= MAX_STRIDE:
             continue
-        if isinstance(op, ops.Pool):
+        if isinstance(op, ops.Pooling):
             _pool_then_subsample(build, node, op)
             graph.note(node, f"stride {rows}x{columns} became a finer pool and a subsampling")
         elif op.dilations == (1, 1):
@@ -34,7 +34,7 @@ def decompose_strides(graph: Graph) -> None:
         graph.replace(node, build.nodes)
 
 
-def _pool_then_subsample(build: Builder, node: Node, op: ops.Pool) -> None:
+def _pool_then_subsample(build: GraphBuilder, node: Node, op: ops.Pooling) -> None:
     rows, columns = (
         max(d for d in range(1, MAX_STRIDE + 1) if stride % d == 0) for stride in op.strides
     )
@@ -46,7 +46,7 @@ def _pool_then_subsample(build: Builder, node: Node, op: ops.Pool) -> None:
         x = build.slice(x, axis, 0, shape[axis], step)
 
 
-def _phases_to_channels(build: Builder, node: Node, op: ops.Conv) -> None:
+def _phases_to_channels(build: GraphBuilder, node: Node, op: ops.Conv) -> None:
     """Pixel (y, x) moves to (y // Sy, x // Sx) of channel (c, y % Sy, x % Sx); so do the taps."""
     x = node.inputs[0]
     batch, channels = x.shape[:2]
@@ -69,7 +69,9 @@ def _phases_to_channels(build: Builder, node: Node, op: ops.Conv) -> None:
     build.like(node, dense, [x], node.output.shape)
 
 
-def _frame(build: Builder, x: Tensor, op: ops.Conv, plane: tuple[int, int]) -> Tensor:
+def _frame(
+    build: GraphBuilder, x: GraphTensor, op: ops.Conv, plane: tuple[int, int]
+) -> GraphTensor:
     """The input with its padding made real, cropped or extended to `plane`."""
     top, left = op.pads[:2]
     bottom, right = (max(0, plane[i] - op.pads[i] - x.shape[2 + i]) for i in range(2))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches import stimulus, wires
-from ane_cosim.benches.plugin import Pool, Tally
+from ane_cosim.benches.plugin import SimulatorPool, Tally
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden import mac
@@ -17,7 +17,7 @@ from ane_hdl.finish import readout
 from ane_hdl.lib.formats import Term
 
 
-def _accumulate(pool: Pool, rng: np.random.Generator, terms: Array, start: Array) -> Array:
+def _accumulate(pool: SimulatorPool, rng: np.random.Generator, terms: Array, start: Array) -> Array:
     """The hardware's sums for `[pixel, step, slot]` terms, with idle cycles among them."""
     _, step, slot = np.indices(terms.shape)
     overflow = abs(terms) >= mac.LIMIT
@@ -39,7 +39,7 @@ def _accumulate(pool: Pool, rng: np.random.Generator, terms: Array, start: Array
 
 @pytest.mark.parametrize("data", ["ordinary", "saturating", "infinities", "int8"])
 def test_accumulator(
-    data: str, pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally
+    data: str, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
 ) -> None:
     case = stimulus.convolution(rng, data, pixels=4 * settings.effort)
     terms, integer = case.steps.aligned.copy(), case.task.integer_mode
@@ -51,7 +51,7 @@ def test_accumulator(
     tally.add(vectors=totals.size, cycles=totals.size)
 
 
-def test_accumulator_limits(pool: Pool, rng: np.random.Generator, tally: Tally) -> None:
+def test_accumulator_limits(pool: SimulatorPool, rng: np.random.Generator, tally: Tally) -> None:
     """Every three terms from those that land on, or one unit from, an end of the range."""
     edges = [sign * size for sign in (1, -1) for size in (0, 1, 2**30, 2**31 - 1, 2**31)]
     terms = np.array(list(product(edges, repeat=3)), float)
@@ -64,7 +64,7 @@ def test_accumulator_limits(pool: Pool, rng: np.random.Generator, tally: Tally) 
 
 @pytest.mark.parametrize("data", ["ordinary", "dropped", "ties", "saturating", "int8"])
 def test_readout(
-    data: str, pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally
+    data: str, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
 ) -> None:
     case = stimulus.convolution(rng, data, pixels=2 * settings.effort)
     totals = case.steps.total.ravel()

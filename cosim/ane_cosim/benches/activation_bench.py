@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches import corpus, wires
-from ane_cosim.benches.plugin import Pool, Tally, require
+from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden import Builder, Machine, Table, fp16, place, tables
@@ -31,7 +31,9 @@ _SAMPLE_SIZES = {"icarus": 1000, "amaranth": 300}
 
 
 class _Bench:
-    def __init__(self, pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally):
+    def __init__(
+        self, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
+    ):
         self._player = VectorPlayer(
             pool, "ane_hdl.finish.activation:Activation", bus_bytes=_BUS_BYTES
         )
@@ -73,7 +75,9 @@ class _Bench:
 
 
 @pytest.fixture
-def bench(pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally) -> _Bench:
+def bench(
+    pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
+) -> _Bench:
     return _Bench(pool, settings, rng, tally)
 
 

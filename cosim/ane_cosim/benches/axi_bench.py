@@ -7,7 +7,7 @@ import pytest
 
 from ane_cosim.benches.directed import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
-from ane_cosim.benches.plugin import Pool, Tally, require
+from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.session import engine_design, request_for
 from ane_golden import place
@@ -17,7 +17,7 @@ _PROGRAMS += ["elementwise", "layer_norm", "uint8_sparse"]
 
 
 @pytest.fixture
-def bare_engine(pool: Pool, settings: Settings, tally: Tally) -> EngineBench:
+def bare_engine(pool: SimulatorPool, settings: Settings, tally: Tally) -> EngineBench:
     if settings.simulator == "amaranth":
         pytest.skip("cocotbext-axi's bus models need Verilator or Icarus")
     from ane_cosim.benches.axi_host import run_between_models

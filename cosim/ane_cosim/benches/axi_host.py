@@ -16,7 +16,7 @@ from cocotbext.axi import (
 )
 
 from ane_cosim.driver import BusError, Driver
-from ane_cosim.host import Job, PinBus, Record, read_back, submit_and_wait
+from ane_cosim.host import HostJob, PinBus, Record, read_back, submit_and_wait
 from ane_cosim.sim.cocotb_server import CocotbPins
 from ane_cosim.sim.pins import reset
 from ane_golden.checks import ADDRESS_SPACE
@@ -47,7 +47,7 @@ def _stalls(source: random.Random) -> Iterator[bool]:
         yield source.random() < chance
 
 
-async def run_between_models(pins: CocotbPins, job: Job, bus_bytes: int) -> Record:
+async def run_between_models(pins: CocotbPins, job: HostJob, bus_bytes: int) -> Record:
     dut = pins.dut
     if not _models:
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)

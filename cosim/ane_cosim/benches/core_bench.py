@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches import stimulus, wires
-from ane_cosim.benches.plugin import CASE_SECONDS, Pool, Tally, require
+from ane_cosim.benches.plugin import CASE_SECONDS, SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.errors import LimitReached
 from ane_cosim.sim.design import Design
@@ -100,7 +100,7 @@ async def _drive(
 
 
 def _run_core(
-    pool: Pool, config: Config, case: stimulus.Convolution, block: bytes
+    pool: SimulatorPool, config: Config, case: stimulus.Convolution, block: bytes
 ) -> tuple[Array, Array, bool, int]:
     """The sums and the scales, as `[pixel, channel]`; whether it overran; the cycles."""
     task, integer = case.task, case.task.integer_mode
@@ -157,7 +157,12 @@ _CASES += [(kernel, data) for kernel in list(_KERNELS)[1:] for data in ("any_bit
 
 @pytest.mark.parametrize(("kernel", "data"), _CASES)
 def test_core(
-    kernel: str, data: str, pool: Pool, config: Config, rng: np.random.Generator, tally: Tally
+    kernel: str,
+    data: str,
+    pool: SimulatorPool,
+    config: Config,
+    rng: np.random.Generator,
+    tally: Tally,
 ) -> None:
     case = stimulus.convolution(rng, data, pixels=TILES * config.lanes, **_KERNELS[kernel])
     totals, scales, overran, cycles = _run_core(pool, config, case, case.block)
@@ -170,7 +175,9 @@ def test_core(
     tally.add(vectors=totals.size, cycles=cycles)
 
 
-def test_core_overrun(pool: Pool, config: Config, rng: np.random.Generator, tally: Tally) -> None:
+def test_core_overrun(
+    pool: SimulatorPool, config: Config, rng: np.random.Generator, tally: Tally
+) -> None:
     case = stimulus.convolution(rng, "ordinary", pixels=TILES * config.lanes, channels=5)
     _, _, overran, cycles = _run_core(pool, config, case, case.block[:-64])
     require(overran, "the core read past the end of its block and did not report it")

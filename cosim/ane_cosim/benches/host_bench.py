@@ -10,7 +10,7 @@ from ane_cosim.benches.directed import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import CASE_SECONDS, require
 from ane_cosim.driver import Driver, Request
-from ane_cosim.host import DramTiming, Job, PinBus, start_system
+from ane_cosim.host import DramTiming, HostJob, PinBus, start_system
 from ane_cosim.session import request_for
 from ane_cosim.sim.pins import Pins
 from ane_golden import Fault, place
@@ -25,7 +25,7 @@ _PLAIN = (host.ADDR, host.INFO, host.TQ_EN, host.IRQ_EN1, host.IRQ_EN2, host.LOG
 class _Host:
     """A driver on a freshly reset engine, and requests of each outcome."""
 
-    def __init__(self, pins: Pins, job: Job) -> None:
+    def __init__(self, pins: Pins, job: HostJob) -> None:
         self.pins, self.bus = pins, PinBus(pins, job.cycle_limit)
         self.driver = Driver(self.bus)
         [self.working] = job.requests
@@ -154,7 +154,7 @@ _SEQUENCES: dict[str, Callable[[_Host], Awaitable[None]]] = {
 }
 
 
-async def _follow(pins: Pins, job: Job, bus_bytes: int, name: str) -> tuple[int, int]:
+async def _follow(pins: Pins, job: HostJob, bus_bytes: int, name: str) -> tuple[int, int]:
     start, sequence_host = pins.cycle, _Host(pins, job)
     await start_system(pins, job, bus_bytes)
     await sequence_host.driver.enable()
@@ -166,7 +166,7 @@ async def _follow(pins: Pins, job: Job, bus_bytes: int, name: str) -> tuple[int,
 def test_host(name: str, engine: EngineBench, rng: np.random.Generator) -> None:
     program = PROGRAMS["read_after_write"](rng)
     image = place(program, random_inputs(program, rng))
-    job = Job(
+    job = HostJob(
         image=image.memory.data.tobytes(),
         base=0,
         requests=(request_for(image),),

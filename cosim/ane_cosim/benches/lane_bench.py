@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches import stimulus, wires
-from ane_cosim.benches.plugin import Pool, Tally
+from ane_cosim.benches.plugin import SimulatorPool, Tally
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
 from ane_golden.fp16 import Array
@@ -18,7 +18,7 @@ _SUM_LATENCY = PRODUCT_LATENCY + 1
 
 @pytest.mark.parametrize("data", stimulus.DATA)
 def test_lane(
-    data: str, pool: Pool, settings: Settings, rng: np.random.Generator, tally: Tally
+    data: str, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
 ) -> None:
     case = stimulus.convolution(rng, data, pixels=4 * settings.effort)
     steps, integer = case.steps, case.task.integer_mode

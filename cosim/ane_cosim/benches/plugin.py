@@ -110,7 +110,7 @@ def pytest_runtest_makereport(
     return report
 
 
-class Pool:
+class SimulatorPool:
     """The simulators that cases share. With `waves`, each case has its own, and its own trace."""
 
     def __init__(self, settings: Settings) -> None:
@@ -150,11 +150,11 @@ class Pool:
                 stack.callback(self._running.popitem()[1].close)
 
 
-POOL = pytest.StashKey[Pool]()
+POOL = pytest.StashKey[SimulatorPool]()
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    session.config.stash[POOL] = Pool(session.config.stash[SETTINGS])
+    session.config.stash[POOL] = SimulatorPool(session.config.stash[SETTINGS])
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
@@ -167,7 +167,7 @@ def settings(request: pytest.FixtureRequest) -> Settings:
 
 
 @pytest.fixture
-def pool(request: pytest.FixtureRequest) -> Iterator[Pool]:
+def pool(request: pytest.FixtureRequest) -> Iterator[SimulatorPool]:
     shared, folder = request.config.stash[POOL], request.config.option.ane_waves
     option, name = request.config.option, re.sub(r"\W+", "-", request.node.name).strip("-")
     if option.ane_diagnose is not None:

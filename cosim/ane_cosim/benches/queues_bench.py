@@ -9,7 +9,7 @@ from ane_cosim.benches.directed import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import CASE_SECONDS, require
 from ane_cosim.driver import BusError, Driver, Hardware, Request
-from ane_cosim.host import DramTiming, Job, PinBus, start_system
+from ane_cosim.host import DramTiming, HostJob, PinBus, start_system
 from ane_cosim.session import request_for
 from ane_cosim.sim.pins import Pins
 from ane_golden import Builder, Memory, Program, place
@@ -113,7 +113,7 @@ def test_counters(engine: EngineBench, rng: np.random.Generator) -> None:
     require(total <= record.events[0].cycles, "the tasks took longer than their submission")
 
 
-async def _observe(pins: Pins, job: Job, bus_bytes: int) -> tuple[Hardware, bool, int, int]:
+async def _observe(pins: Pins, job: HostJob, bus_bytes: int) -> tuple[Hardware, bool, int, int]:
     """The engine's size; whether it refused a second push; its cycle count, and the bench's."""
     await start_system(pins, job, bus_bytes)
     driver, [request] = Driver(PinBus(pins, job.cycle_limit)), job.requests
@@ -134,7 +134,7 @@ async def _observe(pins: Pins, job: Job, bus_bytes: int) -> tuple[Hardware, bool
 def test_host_registers(engine: EngineBench, rng: np.random.Generator) -> None:
     memory, requests = _side_by_side([PROGRAMS["conv1x1"](rng)], rng)
     config = engine.session.config
-    job = Job(
+    job = HostJob(
         image=memory.data.tobytes(),
         base=0,
         requests=tuple(requests),

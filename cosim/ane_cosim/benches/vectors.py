@@ -7,7 +7,7 @@ import numpy as np
 from amaranth.hdl import Fragment, Value
 from numpy.typing import ArrayLike
 
-from ane_cosim.benches.plugin import CASE_SECONDS, Pool
+from ane_cosim.benches.plugin import CASE_SECONDS, SimulatorPool
 from ane_cosim.benches.wires import Words
 from ane_cosim.harness.player import port_bytes
 from ane_cosim.sim.design import Design
@@ -17,7 +17,7 @@ from ane_cosim.sim.pins import Pins, reset
 class VectorPlayer:
     """Ports are at most 63 bits wide. A scalar input is held; one that runs out becomes zero."""
 
-    def __init__(self, pool: Pool, factory: str, **keywords: object) -> None:
+    def __init__(self, pool: SimulatorPool, factory: str, **keywords: object) -> None:
         design = Design("ane_cosim.harness.player:Player", (factory, tuple(keywords.items())))
         self._player = design.block()
         # Only its ports are wanted here; Amaranth warns of a block that is never elaborated.

@@ -14,7 +14,7 @@ from ane_golden.inputs import Inputs
 
 if TYPE_CHECKING:
     from ane_compiler import CompiledModel
-    from ane_compiler.stages import EngineStage, Probe
+    from ane_compiler.stages import EngineStage, LayerProbe
 
 _HIDDEN = 30000.0
 """A larger magnitude is an attention mask's, or that of a score which the mask hides."""
@@ -61,7 +61,7 @@ def _follow(
     program: Program,
     inputs: Inputs,
     l2_bytes: int,
-    probes: Sequence["Probe"],
+    probes: Sequence["LayerProbe"],
     reference: Mapping[str, Array],
     masks: frozenset[str],
 ) -> tuple[list[TaskAccuracy], dict[str, Array]]:

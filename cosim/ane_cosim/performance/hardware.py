@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from ane_cosim.performance.figure import Figure
-from ane_cosim.performance.workloads import WORKLOADS, Layer
+from ane_cosim.performance.workloads import WORKLOADS, BuiltWorkload
 from ane_cosim.progress import Progress
 from ane_cosim.runner import run_in
 from ane_cosim.session import Session
@@ -40,7 +40,7 @@ def hardware_figures(
 
 
 @cache
-def _layer(workload: str) -> Layer:
+def _layer(workload: str) -> BuiltWorkload:
     return WORKLOADS[workload].build()
 
 

@@ -4,7 +4,7 @@ import tracemalloc
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ane_cosim.host import DramTiming, Job
+from ane_cosim.host import DramTiming, HostJob
 from ane_cosim.performance.bare_loop import BARE_MAIN, bare_rate
 from ane_cosim.performance.figure import Figure
 from ane_cosim.performance.timing import (
@@ -15,7 +15,7 @@ from ane_cosim.performance.timing import (
     stopwatch,
     time_cycles,
 )
-from ane_cosim.performance.workloads import WORKLOADS, Layer, convolution
+from ane_cosim.performance.workloads import WORKLOADS, BuiltWorkload, convolution
 from ane_cosim.progress import Progress
 from ane_cosim.runner import run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session, engine_design, request_for
@@ -52,12 +52,12 @@ def _build(design: Design, progress: Progress) -> tuple[Duration, str]:
     return duration, command[0]
 
 
-def _timed(session: Session, layer: Layer) -> tuple[int, float]:
+def _timed(session: Session, layer: BuiltWorkload) -> tuple[int, float]:
     result = run_in(session, layer.program, layer.inputs)
     return result.cycles or 0, result.sim_seconds or 0.0
 
 
-def _golden(layer: Layer) -> _Cost:
+def _golden(layer: BuiltWorkload) -> _Cost:
     seconds = []
     for _ in range(_REPEATS):
         with stopwatch() as duration:
@@ -150,7 +150,7 @@ def stock_figures(progress: Progress) -> Iterator[Figure]:
     tuned, cycles = checked.record, checked.record.events[0].cycles
 
     progress.stage("Building the stock flow from cold")
-    job = Job(
+    job = HostJob(
         image=place(layer.program, layer.inputs).memory.data.tobytes(),
         base=image.memory.base,
         requests=(request_for(image),),

@@ -10,7 +10,7 @@ from typing import Any
 import cocotb
 from cocotb.clock import Clock
 
-from ane_cosim.host import Job, Record
+from ane_cosim.host import HostJob, Record
 from ane_cosim.performance.timing import Duration, run_timed, stopwatch
 from ane_cosim.sim.cocotb_server import CocotbPins
 from ane_cosim.sim.design import STORAGE_VERILOG
@@ -24,7 +24,7 @@ _JOB, _BUILD, _RECORD = Path("job.pickle"), Path("build.pickle"), Path("record.p
 _SHORT_FUNCTIONS = ("--output-split-cfuncs", "500")
 
 
-def run_stock(config: Config, job: Job) -> tuple[Duration, Record]:
+def run_stock(config: Config, job: HostJob) -> tuple[Duration, Record]:
     """The time to emit and build, and the run."""
     with TemporaryDirectory(prefix="anesim-stock-") as name:
         folder = Path(name)

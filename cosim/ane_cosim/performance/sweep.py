@@ -18,7 +18,7 @@ _PLOT_FORMATS = (".svg", ".png", ".pdf")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
+class SweepPoint:
     cores: int
     lanes: int
     bandwidth: int
@@ -35,7 +35,7 @@ def sweep(
     bandwidths: Sequence[int] = (),
     simulator: str | None = None,
     progress: Progress | None = None,
-) -> Iterator[Point]:
+) -> Iterator[SweepPoint]:
     """An axis that is not given stays as in `config`. Cores and lanes need a build for each."""
     if workload not in WORKLOADS:
         raise InputError(f"no workload is called {workload!r}: use {', '.join(WORKLOADS)}")
@@ -51,7 +51,7 @@ def sweep(
         with Session(each, simulator=simulator, progress=progress) as session:
             for session.dram in timings:
                 result = run_in(session, layer.program, layer.inputs)
-                yield Point(
+                yield SweepPoint(
                     cores=each.cores,
                     lanes=each.lanes,
                     bandwidth=session.dram.bytes_per_cycle or bus_bytes,
@@ -72,13 +72,13 @@ def check_plot(path: Path) -> None:
         raise ToolError('plots need matplotlib: pip install ".[plot]" in the project') from None
 
 
-def plot(points: Sequence[Point], title: str, path: Path) -> None:
+def plot(points: Sequence[SweepPoint], title: str, path: Path) -> None:
     """Cycles against the axis with the most values, with a line for each setting of the others."""
     from matplotlib.figure import Figure
 
     axis = max(_AXES, key=lambda name: len({getattr(point, name) for point in points}))
 
-    def others(point: Point) -> tuple[tuple[int, str], ...]:
+    def others(point: SweepPoint) -> tuple[tuple[int, str], ...]:
         return tuple((getattr(point, name), label) for name, label in _AXES.items() if name != axis)
 
     figure = Figure(figsize=(6.4, 4), layout="constrained")

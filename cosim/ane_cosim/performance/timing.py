@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
 from ane_cosim.driver import Driver
-from ane_cosim.host import Job, PinBus, Record, read_back, start_system, submit_and_wait
+from ane_cosim.host import HostJob, PinBus, Record, read_back, start_system, submit_and_wait
 from ane_cosim.sim.pins import Pins
 
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-async def run_timed(pins: Pins, job: Job, bus_bytes: int) -> Record:
+async def run_timed(pins: Pins, job: HostJob, bus_bytes: int) -> Record:
     """As `run_on_system`, but the record's seconds are the simulator's processor time."""
     await start_system(pins, job, bus_bytes)
     driver, start = Driver(PinBus(pins, job.cycle_limit)), time.process_time()

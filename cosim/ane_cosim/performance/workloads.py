@@ -16,7 +16,7 @@ _IMAGE = (64, 56, 56)
 
 
 @dataclass(frozen=True)
-class Layer:
+class BuiltWorkload:
     program: Program
     inputs: list[Array]
     bytes_read: int
@@ -27,10 +27,12 @@ class Layer:
 @dataclass(frozen=True)
 class Workload:
     description: str
-    build: Callable[[], Layer]
+    build: Callable[[], BuiltWorkload]
 
 
-def _layer(builder: Builder, sources: list[Tensor], result: Tensor, weight_bytes: int = 0) -> Layer:
+def _layer(
+    builder: Builder, sources: list[Tensor], result: Tensor, weight_bytes: int = 0
+) -> BuiltWorkload:
     rng = np.random.default_rng(0)
 
     def size(tensor: Tensor) -> int:
@@ -42,12 +44,14 @@ def _layer(builder: Builder, sources: list[Tensor], result: Tensor, weight_bytes
         else rng.integers(-128, 128, source.shape).astype("i1")
         for source in sources
     ]
-    return Layer(builder.program(), inputs, sum(map(size, sources)) + weight_bytes, size(result))
+    return BuiltWorkload(
+        builder.program(), inputs, sum(map(size, sources)) + weight_bytes, size(result)
+    )
 
 
 def convolution(
     shape: tuple[int, int, int], kernel: int, *, depthwise: bool = False, integer: bool = False
-) -> Layer:
+) -> BuiltWorkload:
     """Keeps the number of channels and the size of the image."""
     rng, builder, channels = np.random.default_rng(1), Builder(), shape[0]
     form = Format.INT8 if integer else Format.FP16
@@ -70,21 +74,21 @@ def convolution(
     return _layer(builder, [x], y, stored.nbytes)
 
 
-def _add() -> Layer:
+def _add() -> BuiltWorkload:
     builder = Builder()
     a, b, y = builder.input("a", _IMAGE), builder.input("b", _IMAGE), builder.output("y", _IMAGE)
     builder.elementwise(a, b, y)
     return _layer(builder, [a, b], y)
 
 
-def _max_pool(stride: int) -> Layer:
+def _max_pool(stride: int) -> BuiltWorkload:
     builder, side = Builder(), _IMAGE[1] // stride
     x, y = builder.input("x", _IMAGE), builder.output("y", (_IMAGE[0], side, side))
     builder.maximum(x, y, (3, 3), stride=(stride, stride), padding=(1, 1))
     return _layer(builder, [x], y)
 
 
-def _transpose() -> Layer:
+def _transpose() -> BuiltWorkload:
     builder = Builder()
     x, y = builder.input("x", _IMAGE), builder.output("y", _IMAGE, transposed=True)
     builder.copy(x, y)

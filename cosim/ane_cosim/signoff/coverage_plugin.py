@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from ane_cosim.benches.plugin import POOL, SETTINGS, Pool
+from ane_cosim.benches.plugin import POOL, SETTINGS, SimulatorPool
 from ane_cosim.benches.settings import Settings
 from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session
@@ -48,7 +48,7 @@ class SampledSession(Session):
         return checked
 
 
-class _CoveragePool(Pool):
+class _CoveragePool(SimulatorPool):
     """Only the whole engine is measured: a unit bench's modules have other parameters."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:

@@ -16,7 +16,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from ane_cosim import benches
-from ane_cosim.benches.plugin import POOL, Pool
+from ane_cosim.benches.plugin import POOL, SimulatorPool
 from ane_cosim.benches.settings import Settings
 from ane_cosim.driver import Request
 from ane_cosim.progress import Progress
@@ -53,13 +53,13 @@ async def _switch(pins: Pins, mask: int, hosted: bool) -> None:
     await reset(pins)
 
 
-class _MutantPool(Pool):
+class _MutantPool(SimulatorPool):
     """Hands out mutated designs. Most trials fail, so the engine's simulator outlives a failure."""
 
     def __init__(self, settings: Settings, mutants: Sequence[Mutant]) -> None:
         super().__init__(settings)
         self._mutants, self._engine = tuple(mutants), engine_design(settings.config)
-        self._lasting = Pool(settings)
+        self._lasting = SimulatorPool(settings)
         self._switched: dict[Design, Simulation] = {}
         self.mask = self.longest_job = 0
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ane_cosim.signoff.mutants import Mutant, operand, planter, require_places, stuck_at
 from ane_cosim.signoff.proof_units import OperandReader, Rounder, StallingStages
-from ane_cosim.signoff.subtle import SUBTLE
+from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
 from ane_cosim.sim.process import run_tool
 from ane_fpga.synthesis.toolchain import find_tool
 from ane_hdl.config import PRESETS
@@ -29,7 +29,7 @@ _PROPERTIES = Path(__file__).parent / "properties"
 _INDUCTION_STEPS = 12
 
 
-class Verdict(StrEnum):
+class ProofResult(StrEnum):
     PROVED = "proved"
     HELD = "held within its bound"
     REFUTED = "refuted"
@@ -57,32 +57,32 @@ PROOFS = {
         "each of 32 slots adds exactly, and saturates for good",
         partial(Accumulator, slots=32),
         "accumulator",
-        SUBTLE["saturation does not stick"],
+        SUBTLE_MUTANTS["saturation does not stick"],
     ),
     "operand": Proof(
         "all 2^16 FP16 patterns are read as specified",
         OperandReader,
         "operand",
-        SUBTLE["a NaN operand does not gain its top bit"],
+        SUBTLE_MUTANTS["a NaN operand does not gain its top bit"],
     ),
     "product": Proof(
         "the lane's product is right for every pair of operands",
         partial(lane.Lane, slots=1, integer=False),
         "product",
-        SUBTLE["a product's ties go toward zero"],
+        SUBTLE_MUTANTS["a product's ties go toward zero"],
         latency=lane.PRODUCT_LATENCY + 1,
     ),
     "rounding": Proof(
         "every 43-bit magnitude rounds to the nearest FP16, ties away",
         Rounder,
         "rounding",
-        SUBTLE["the readout's ties go toward zero"],
+        SUBTLE_MUTANTS["the readout's ties go toward zero"],
     ),
     "readout": Proof(
         "every sum is read out correctly at every power-of-two scale",
         readout.Readout,
         "readout",
-        SUBTLE["the readout can give -0"],
+        SUBTLE_MUTANTS["the readout can give -0"],
         latency=readout.LATENCY,
     ),
     "fifo-stream": Proof("a FIFO keeps the stream rule", _FIFO, "stream", _FORGETFUL),
@@ -107,7 +107,7 @@ PROOFS = {
         "read addresses are stable, and no read crosses 4 KiB",
         partial(ReadPort, PRESETS["tiny"]),
         "axi_read",
-        SUBTLE["a read burst can cross 4 KiB"],
+        SUBTLE_MUTANTS["a read burst can cross 4 KiB"],
     ),
     "axi-write": Proof(
         "write addresses and data are stable",
@@ -119,7 +119,7 @@ PROOFS = {
         "wlast agrees with awlen, and no write crosses 4 KiB",
         partial(WritePort, PRESETS["tiny"]),
         "axi_bursts",
-        SUBTLE["a write burst can cross 4 KiB"],
+        SUBTLE_MUTANTS["a write burst can cross 4 KiB"],
         bound=9,
     ),
     "axi-lite": Proof(
@@ -133,7 +133,7 @@ PROOFS = {
 
 @dataclass(frozen=True)
 class Attempt:
-    verdict: Verdict
+    verdict: ProofResult
     seconds: float
 
 
@@ -165,10 +165,10 @@ def attempt(proof: Proof, *, broken: bool = False) -> Attempt:
     return Attempt(verdict, time.monotonic() - start)
 
 
-def _verdict(log: str) -> Verdict:
+def _verdict(log: str) -> ProofResult:
     if "model found for base case: FAIL" in log:
-        return Verdict.REFUTED
+        return ProofResult.REFUTED
     if "Induction step proven: SUCCESS" in log:
-        return Verdict.PROVED
+        return ProofResult.PROVED
     held = re.search(r"proved base case for \d+ steps: SUCCESS", log)
-    return Verdict.HELD if held else Verdict.UNDECIDED
+    return ProofResult.HELD if held else ProofResult.UNDECIDED

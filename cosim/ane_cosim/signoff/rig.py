@@ -7,7 +7,7 @@ import numpy as np
 from ane_cosim.host import DramTiming
 from ane_cosim.progress import Progress
 from ane_cosim.session import Session, request_for
-from ane_cosim.signoff.rough_host import rough_design, run_roughly
+from ane_cosim.signoff.stalling_host import run_with_stalls, stalling_design
 from ane_golden import Builder, MismatchError, place
 from ane_golden.generator import Case, Feature, random_case
 from ane_hdl.config import KIB, PRESETS, Config
@@ -55,12 +55,12 @@ class Outcome:
         self.counts[what] = self.counts.get(what, 0) + number
 
 
-def rough_session(config: Config, progress: Progress | None = None) -> Session:
+def stalling_session(config: Config, progress: Progress | None = None) -> Session:
     return Session(
         config,
         simulator="verilator",
-        design=rough_design(config),
-        runner=run_roughly,
+        design=stalling_design(config),
+        runner=run_with_stalls,
         progress=progress,
     )
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ane_cosim.host import Job
+from ane_cosim.host import HostJob
 from ane_cosim.session import DEFAULT_SECONDS, Session, request_for
 from ane_cosim.signoff.footprint import destination
 from ane_cosim.signoff.rig import CYCLE_LIMIT, Outcome, random_timing, small_case
-from ane_cosim.signoff.rough_host import Aftermath, Upset, count_transfers, run_upset
+from ane_cosim.signoff.stalling_host import Aftermath, Upset, count_transfers, run_upset
 from ane_golden import Fault, Image, Machine, MismatchError, place
 
 _UPSETS_PER_PROGRAM = 3
@@ -22,7 +22,7 @@ def upset(session: Session, rng: np.random.Generator, outcome: Outcome, folder: 
     case = small_case(session.config, rng)
     image = place(case.program, case.inputs, seed=int(rng.integers(1 << 32)))
     session.dram = random_timing(rng)
-    job = Job(
+    job = HostJob(
         image=image.memory.data.tobytes(),
         base=image.memory.base,
         requests=(request_for(image),),

@@ -57,7 +57,7 @@ class AmaranthPins:
         return b"".join(word.to_bytes(self._word_bytes, "little") for word in words)
 
     def report(self, cycles: int) -> None:
-        self._parent.send((channel.Reply.PROGRESS, cycles))
+        self._parent.send((channel.MessageKind.PROGRESS, cycles))
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from ane_golden import MismatchError
 DESCRIPTOR_VARIABLE = "ANESIM_CHANNEL"
 
 
-class Reply(Enum):
+class MessageKind(Enum):
     PROGRESS = auto()
     RESULT = auto()
     RAISED = auto()
@@ -36,8 +36,8 @@ async def serve(channel: Connection, pins: Pins) -> None:
         except EOFError:
             return
         try:
-            channel.send((Reply.RESULT, await job(pins, *arguments)))
+            channel.send((MessageKind.RESULT, await job(pins, *arguments)))
         except MismatchError as failure:
-            channel.send((Reply.RAISED, failure))
+            channel.send((MessageKind.RAISED, failure))
         except Exception:
-            channel.send((Reply.RAISED, RuntimeError(traceback.format_exc())))
+            channel.send((MessageKind.RAISED, RuntimeError(traceback.format_exc())))

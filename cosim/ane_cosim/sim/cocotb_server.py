@@ -70,7 +70,7 @@ class CocotbPins:
             await self._edge
 
     def report(self, cycles: int) -> None:
-        self._parent.send((channel.Reply.PROGRESS, cycles))
+        self._parent.send((channel.MessageKind.PROGRESS, cycles))
 
 
 @cocotb.test()

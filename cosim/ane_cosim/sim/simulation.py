@@ -106,16 +106,16 @@ class Simulation:
         except BaseException:
             self._child.stop()
             raise
-        if kind is channel.Reply.RAISED:
+        if kind is channel.MessageKind.RAISED:
             raise value
         result: T = value
         return result
 
-    def _await_reply(self, deadline: float, seconds: float) -> tuple[channel.Reply, Any]:
+    def _await_reply(self, deadline: float, seconds: float) -> tuple[channel.MessageKind, Any]:
         while (left := deadline - time.monotonic()) > 0:
             if self._channel.poll(min(left, 1.0)):
                 kind, value = self._channel.recv()
-                if kind is not channel.Reply.PROGRESS:
+                if kind is not channel.MessageKind.PROGRESS:
                     return kind, value
                 self._progress.cycles(value)
             trace = self._folder / dump.TRACE_FILE

@@ -12,7 +12,7 @@ from ane_cosim.tracing.probes import Counting, Probe
 from ane_hdl.config import Config
 from ane_hdl.engine import Engine
 from ane_hdl.verilog.lowering import fields_of
-from ane_waveforms.origin import CLOCK_CODE, CYCLE_NS
+from ane_waveforms.header import CLOCK_CODE, CYCLE_NS
 
 
 def _block_of(fragment: Any) -> Any:

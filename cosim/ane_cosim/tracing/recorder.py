@@ -14,8 +14,8 @@ from ane_cosim.tracing.request import Tracing
 from ane_golden import InputWarning, Memory, Submission
 from ane_hdl.config import Config
 from ane_waveforms import Trace, files, write_save_file
-from ane_waveforms.origin import CLOCK_CODE, CYCLE_NS, Origin
-from ane_waveforms.stimulus import SUFFIX, Job, Stimulus
+from ane_waveforms.header import CLOCK_CODE, CYCLE_NS, TraceHeader
+from ane_waveforms.stimulus import SUFFIX, RecordedJob, Stimulus
 
 _END_OF_CYCLE = re.compile(rf"\n#(\d+)\n0{CLOCK_CODE}\n".encode())
 _LONGEST_CYCLE_BYTES = 2 << 20
@@ -37,13 +37,13 @@ class Recorder:
     def note(self, memory: Memory, requests: Sequence[Request], *, reset: bool) -> None:
         """Called for each job, so that the golden model can repeat it later."""
         submissions = [Submission(r.address, r.words, r.tasks, tuple(r.bars)) for r in requests]
-        self._stimulus.jobs.append(Job(memory.copy(), submissions, reset))
+        self._stimulus.jobs.append(RecordedJob(memory.copy(), submissions, reset))
 
     def save(self, folder: Path, simulator: str, *, killed: bool) -> None:
         body, config = folder / BODY_FILE, self.config
         body.touch()
         full = body.stat().st_size >= self.plan.limit
-        origin = Origin(
+        origin = TraceHeader(
             simulator,
             config.cores,
             config.lanes,
@@ -56,7 +56,7 @@ class Recorder:
         )
         variables = [(probe.name, probe.width, code) for code, probe in self.plan.probes(config)]
         with files.create(self.path) as file, body.open("rb") as changes:
-            file.write(origin.header(variables).encode())
+            file.write(origin.text(variables).encode())
             shutil.copyfileobj(changes, file)
         if not self.path.is_file():
             return

@@ -21,7 +21,7 @@ from ane_cosim.tracing.plan import (
 from ane_cosim.tracing.probes import Counting, Probe
 from ane_golden import ToolError
 from ane_hdl.config import Config
-from ane_waveforms.origin import CLOCK_CODE, CYCLE_NS
+from ane_waveforms.header import CLOCK_CODE, CYCLE_NS
 
 _ORDERS = {"on": 1, "fresh": 1, "all_lanes": 1, "lane": 8, "letter": 8, "file": 32}
 _ORDERS_RANGE = f"[{sum(_ORDERS.values()) - 1}:0]"

@@ -1,11 +1,11 @@
 """The registers round a block whose clock rate is measured."""
 
-from ane_hdl.verilog.ports import Port
+from ane_hdl.verilog.ports import VerilogPort
 
 FIXTURE = "timing_fixture"
 
 
-def fixture(module: str, ports: list[Port]) -> str:
+def fixture(module: str, ports: list[VerilogPort]) -> str:
     """A top that gives every port of `module` a flip-flop, and itself takes two pins and no LUT.
 
     A core has more ports than a package has pins, so the inputs are one shift register.

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ane_golden.assembler import Storage, as_nchw
+from ane_golden.assembler import StorageOptions, as_nchw
 from ane_golden.builder import Builder
 from ane_golden.fp16 import Array
 from ane_golden.generator.case import Feature
@@ -182,7 +182,7 @@ class Workspace:
         for entry in self._written:
             source = entry.tensor
             if source.in_l2 and not entry.was_read:
-                storage = Storage(format=source.format, zero_point=source.zero_point)
+                storage = StorageOptions(format=source.format, zero_point=source.zero_point)
                 if self._outputs < _MOST_PORTS:
                     self.builder.copy(source, self._output(source.shape, storage))
                 else:
@@ -192,7 +192,7 @@ class Workspace:
         entry.was_read, entry.last_task = True, len(self.builder.tasks)
         return entry.tensor
 
-    def _output(self, shape: Sequence[int], storage: Storage) -> Tensor:
+    def _output(self, shape: Sequence[int], storage: StorageOptions) -> Tensor:
         self._outputs += 1
         return self.builder.output(f"out{self._outputs - 1}", shape, **storage)
 
@@ -210,7 +210,7 @@ class Workspace:
         storage["zero_point"] = source.zero_point
         return self._in_l2(source.shape, storage)
 
-    def _in_l2(self, shape: Sequence[int], storage: Storage) -> Tensor | None:
+    def _in_l2(self, shape: Sequence[int], storage: StorageOptions) -> Tensor | None:
         """The first tensor may sit at the very top of L2; the rest fill it from the bottom."""
         tensor = Tensor(None, self._l2_used, as_nchw(shape), **storage)
         size = align(tensor.span, tensor.alignment)
@@ -224,7 +224,7 @@ class Workspace:
 
     def _storage(
         self, shape: Sequence[int], format: Format, transposed: bool, *, in_l2: bool
-    ) -> Storage:
+    ) -> StorageOptions:
         tight = Tensor.packed(
             None if in_l2 else 0, 0, as_nchw(shape), format, transposed=transposed
         )
@@ -238,7 +238,7 @@ class Workspace:
         if format != Format.FP16:
             middle = 128 if format == Format.UINT8 else 0
             zero_point = pick(self.random, (middle, int(self.values([1], format)[0])))
-        return Storage(
+        return StorageOptions(
             format=format,
             transposed=transposed,
             zero_point=zero_point,

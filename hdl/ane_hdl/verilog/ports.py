@@ -6,15 +6,15 @@ from typing import NamedTuple
 _DECLARATION = re.compile(r"^  (input|output) (?:wire|reg) (?:\[(\d+):0\] )?(\w+)", re.MULTILINE)
 
 
-class Port(NamedTuple):
+class VerilogPort(NamedTuple):
     name: str
     is_input: bool
     width: int
 
 
-def ports_of(verilog: str) -> list[Port]:
+def ports_of(verilog: str) -> list[VerilogPort]:
     """Read from the text, so that a description of the ports cannot drift from them."""
     return [
-        Port(name, direction == "input", int(top or 0) + 1)
+        VerilogPort(name, direction == "input", int(top or 0) + 1)
         for direction, top, name in _DECLARATION.findall(verilog)
     ]

@@ -9,7 +9,7 @@ from ane_cosim.signoff.mutants import (
     unit_of,
 )
 from ane_cosim.signoff.proofs import PROOFS
-from ane_cosim.signoff.subtle import SUBTLE
+from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
 from ane_golden import ToolError
 from ane_hdl.config import PRESETS
 from ane_hdl.core.lane import Lane
@@ -20,7 +20,7 @@ SMALL = PRESETS["small"]
 
 
 def test_every_written_mutant_still_fits_the_design():
-    require_places(SUBTLE.values(), Engine(SMALL))
+    require_places(SUBTLE_MUTANTS.values(), Engine(SMALL))
     for proof in PROOFS.values():
         require_places([proof.broken], proof.block())
 
@@ -40,7 +40,7 @@ def test_automatic_mutants_reach_every_unit():
 
 def test_a_campaign_catches_what_its_cases_reach_and_nothing_else(anesim):
     done = anesim("signoff", "mutate", "--count=0", "-k", "test_lane", "--all", status=1)
-    for name, mutant in SUBTLE.items():
+    for name, mutant in SUBTLE_MUTANTS.items():
         in_lane = mutant.module in ("ane_lane", r"ane_accumulator\d*")
         assert (f"caught: {name}  test_lane[" if in_lane else f"survived: {name}\n") in done.stdout
     assert "must catch every subtle mutant" in done.stderr

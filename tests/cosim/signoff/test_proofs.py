@@ -1,6 +1,6 @@
 import pytest
 
-from ane_cosim.signoff.proofs import PROOFS, Verdict, attempt
+from ane_cosim.signoff.proofs import PROOFS, ProofResult, attempt
 
 SLOW = ("rounding", "readout", "axi-bursts", "axi-write")
 """Left to `make signoff`."""
@@ -9,5 +9,5 @@ SLOW = ("rounding", "readout", "axi-bursts", "axi-write")
 @pytest.mark.parametrize("name", [name for name in PROOFS if name not in SLOW])
 def test_it_holds_and_its_broken_variant_does_not(name):
     proof = PROOFS[name]
-    assert attempt(proof).verdict is (Verdict.HELD if proof.bound else Verdict.PROVED)
-    assert attempt(proof, broken=True).verdict is Verdict.REFUTED
+    assert attempt(proof).verdict is (ProofResult.HELD if proof.bound else ProofResult.PROVED)
+    assert attempt(proof, broken=True).verdict is ProofResult.REFUTED

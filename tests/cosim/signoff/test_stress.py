@@ -10,16 +10,16 @@ from ane_cosim import Session, run_in
 from ane_cosim.signoff.footprint import is_well_defined
 from ane_cosim.signoff.mutants import Mutant, MutatedDesign, plus, require_places, stuck_at
 from ane_cosim.signoff.rig import ENGINES
-from ane_cosim.signoff.rough_host import rough_design, run_roughly
 from ane_cosim.signoff.shrink import shrink
+from ane_cosim.signoff.stalling_host import run_with_stalls, stalling_design
 from ane_cosim.signoff.stress import Stress, run_stress
-from ane_cosim.signoff.subtle import SUBTLE
+from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
 from ane_golden import Builder, load_program
 from ane_golden.generator import Feature, random_case
 
 CORES = 3
 BUGS = {
-    "wrong data": SUBTLE["saturation does not stick"],
+    "wrong data": SUBTLE_MUTANTS["saturation does not stick"],
     "stray write": Mutant("", "ane_write_port", r".*: held__strobes", stuck_at(-1)),
     "lost error": Mutant("", "ane_write_port", r"error: b__payload\[1\]", stuck_at(0)),
     "wrong fault": Mutant("", "ane_controller", r"fault: check_fault", plus(1)),
@@ -41,8 +41,8 @@ def engine_with(bug):
             return super().simulation
 
     def start(config):
-        design = MutatedDesign(**vars(rough_design(config)), mutants=tuple(BUGS.values()))
-        return Faulty(config, simulator="verilator", design=design, runner=run_roughly)
+        design = MutatedDesign(**vars(stalling_design(config)), mutants=tuple(BUGS.values()))
+        return Faulty(config, simulator="verilator", design=design, runner=run_with_stalls)
 
     return start
 
@@ -52,7 +52,7 @@ def stress(kind, cases, folder, bug=None):
 
 
 def test_the_bugs_fit_the_design():
-    require_places(BUGS.values(), rough_design(ENGINES[CORES]).block())
+    require_places(BUGS.values(), stalling_design(ENGINES[CORES]).block())
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,13 @@ def test_verilator_and_icarus_write_the_same_lane(compiled_apart, chain, tmp_pat
     ours, theirs = Trace(tmp_path / "verilator.vcd"), Trace(tmp_path / "icarus.vcd")
     assert ours.match("*.sum") == ["core1.lane2.sum"]
     assert diff(ours, theirs).equal
-    story = follow(ours, 0, [1, 0, 2])
-    assert (story.core, story.lane, len(story.terms), story.differs) == (1, 2, 9, False)
+    derivation = follow(ours, 0, [1, 0, 2])
+    assert (derivation.core, derivation.lane, len(derivation.terms), derivation.differs) == (
+        1,
+        2,
+        9,
+        False,
+    )
 
 
 def test_amaranth_and_icarus_write_the_same(tmp_path):

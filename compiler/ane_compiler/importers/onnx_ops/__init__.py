@@ -2,7 +2,7 @@
 
 from ane_compiler.errors import ModelError, Refusal, first_line, printable
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import Node, Tensor
+from ane_compiler.graph.nodes import GraphTensor, Node
 from ane_compiler.importers.onnx_ops import (  # noqa: F401  (importing registers the converters)
     elementwise,
     layers,
@@ -21,7 +21,7 @@ OLDEST_OPSET = 7
 """Before this, arithmetic did not broadcast as numpy does."""
 
 
-def convert(model: SourceModel, node: SourceNode, tensors: dict[str, Tensor]) -> list[Node]:
+def convert(model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor]) -> list[Node]:
     """The nodes that do `node`'s work. `tensors` gains its results, unless it raises `Refusal`."""
     if not node.standard or node.proto.op_type not in CONVERTERS:
         raise refuse_operator(node)
@@ -36,7 +36,7 @@ def convert(model: SourceModel, node: SourceNode, tensors: dict[str, Tensor]) ->
             f"Node {node.name!r} ({printable(node.operator)}) has attributes or constants that do "
             f"not fit its inputs: {first_line(error)}"
         ) from error
-    results = [converted] if isinstance(converted, Tensor) else converted
+    results = [converted] if isinstance(converted, GraphTensor) else converted
     for name in node.proto.output[len(results) :]:
         if name in model.needed:
             raise Refusal(

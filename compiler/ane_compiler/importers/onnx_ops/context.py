@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from ane_compiler.errors import Refusal
-from ane_compiler.graph.builder import Builder, constant
-from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.graph.builder import GraphBuilder, constant
+from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.graph.ops import Shape
 from ane_compiler.importers.source import SourceModel, SourceNode
 
@@ -23,8 +23,10 @@ def engine_type(dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
     return {"int8": dtype, "uint8": dtype, "bool": np.dtype(np.uint8)}.get(dtype.name)
 
 
-class Context(Builder):
-    def __init__(self, model: SourceModel, node: SourceNode, tensors: dict[str, Tensor]) -> None:
+class Context(GraphBuilder):
+    def __init__(
+        self, model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor]
+    ) -> None:
         super().__init__(node.index)
         self.model = model
         self.node = node
@@ -44,7 +46,7 @@ class Context(Builder):
     def is_constant(self, position: int) -> bool:
         return self.name(position) in self.model.constants
 
-    def stored(self, position: int) -> Tensor:
+    def stored(self, position: int) -> GraphTensor:
         """An input of any type that the engine can store."""
         name = self.name(position)
         dtype = engine_type(self.model.dtype(name))
@@ -57,9 +59,9 @@ class Context(Builder):
         shape = self.shape(name)
         if name in self.model.constants:
             return constant(self.model.constants[name].astype(float if dtype == REAL else dtype))
-        return self._tensors.setdefault(name, Tensor(shape, dtype, name))
+        return self._tensors.setdefault(name, GraphTensor(shape, dtype, name))
 
-    def real(self, position: int) -> Tensor:
+    def real(self, position: int) -> GraphTensor:
         """An input to compute with."""
         tensor = self.stored(position)
         if tensor.dtype != REAL:
@@ -103,7 +105,7 @@ class Context(Builder):
         return self.shape(self.node.proto.output[position])
 
 
-Converter = Callable[[Context], Tensor | Sequence[Tensor]]
+Converter = Callable[[Context], GraphTensor | Sequence[GraphTensor]]
 CONVERTERS: dict[str, Converter] = {}
 
 

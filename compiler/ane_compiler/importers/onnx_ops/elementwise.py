@@ -7,7 +7,7 @@ import numpy as np
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import RECIPROCAL, RELU, RSQRT, SQRT, Activation
-from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts, engine_type
 
 _BINARY: dict[str, ops.BinaryKind] = {
@@ -43,7 +43,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 
 
 @converts(*_BINARY)
-def _arithmetic(c: Context) -> Tensor:
+def _arithmetic(c: Context) -> GraphTensor:
     # A computed tensor goes first, so that two constants never meet.
     terms = [c.real(i) for i in range(len(c.node.proto.input))]
     if len(terms) > 2:
@@ -53,7 +53,7 @@ def _arithmetic(c: Context) -> Tensor:
 
 
 @converts("Div")
-def _divide(c: Context) -> Tensor:
+def _divide(c: Context) -> GraphTensor:
     a, b = c.real(0), c.real(1)
     if b.data is not None:
         with np.errstate(divide="ignore"):
@@ -62,12 +62,12 @@ def _divide(c: Context) -> Tensor:
 
 
 @converts("Neg")
-def _negate(c: Context) -> Tensor:
+def _negate(c: Context) -> GraphTensor:
     return c.affine(c.real(0), -1.0)
 
 
 @converts("Pow")
-def _power(c: Context) -> Tensor:
+def _power(c: Context) -> GraphTensor:
     x, exponents = c.real(0), np.unique(c.fixed(1, "exponent"))
     special = {0.5: SQRT, -0.5: RSQRT, -1.0: RECIPROCAL}
     exponent = float(exponents[0])
@@ -82,20 +82,20 @@ def _power(c: Context) -> Tensor:
 
 
 @converts(*_ACTIVATIONS)
-def _activation(c: Context) -> Tensor:
+def _activation(c: Context) -> GraphTensor:
     name, defaults = _ACTIVATIONS[c.kind]
     parameters = tuple(float(c.attribute(*entry)) for entry in defaults.items())
     return c.activate(c.real(0), Activation(name, parameters))
 
 
 @converts("Gelu")
-def _gelu(c: Context) -> Tensor:
+def _gelu(c: Context) -> GraphTensor:
     name = "gelu_tanh" if c.attribute("approximate") == "tanh" else "gelu"
     return c.activate(c.real(0), Activation(name))
 
 
 @converts("Clip")
-def _clip(c: Context) -> Tensor:
+def _clip(c: Context) -> GraphTensor:
     x = c.real(0)
     low = c.optional(1, "minimum", c.attribute("min", -np.inf))
     high = c.optional(2, "maximum", c.attribute("max", np.inf))
@@ -103,7 +103,7 @@ def _clip(c: Context) -> Tensor:
 
 
 @converts("PRelu")
-def _prelu(c: Context) -> Tensor:
+def _prelu(c: Context) -> GraphTensor:
     x, slope = c.real(0), c.fixed(1, "slope").astype(float)
     if len(slopes := np.unique(slope)) == 1:
         return c.activate(x, Activation("leaky_relu", (float(slopes[0]),)))
@@ -111,14 +111,14 @@ def _prelu(c: Context) -> Tensor:
     return c.binary("add", c.activate(x, RELU), negative)
 
 
-def _as_real(c: Context, x: Tensor) -> Tensor:
+def _as_real(c: Context, x: GraphTensor) -> GraphTensor:
     if x.dtype == REAL:
         return x
     return c.add(ops.Dequantize(ops.Quantization(1.0, 0, x.dtype == np.int8)), [x], dtype=REAL)
 
 
 @converts("Cast", "CastLike")
-def _cast(c: Context) -> Tensor:
+def _cast(c: Context) -> GraphTensor:
     x, target = c.stored(0), c.model.dtype(c.node.writes[0])
     if target == c.model.dtype(c.name(0)):
         return x
@@ -130,7 +130,7 @@ def _cast(c: Context) -> Tensor:
 
 
 @converts("Where")
-def _where(c: Context) -> Tensor:
+def _where(c: Context) -> GraphTensor:
     """A sum of products with 0 and 1. That is exact, because infinity times zero is zero here."""
     condition, branches = c.stored(0), [c.real(1), c.real(2)]
     if condition.data is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import Tensor
+from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_compiler.importers.onnx_ops.windows import as_image, read_window
 
@@ -54,7 +54,7 @@ def _weights(c: Context, position: int) -> Weights:
     return Weights(values, np.broadcast_to(steps, values.shape))
 
 
-def convolve(c: Context, x: Tensor, weights: Weights, bias: ops.Floats) -> Tensor:
+def convolve(c: Context, x: GraphTensor, weights: Weights, bias: ops.Floats) -> GraphTensor:
     image, values, groups = as_image(c, x), weights.values, c.attribute("group", 1)
     outputs = len(values)
     if groups < 1 or x.shape[1] != values.shape[1] * groups or outputs % groups:
@@ -78,18 +78,18 @@ def convolve(c: Context, x: Tensor, weights: Weights, bias: ops.Floats) -> Tenso
     return c.reshape(result, (*result.shape[:2], result.shape[3])) if x.rank == 3 else result
 
 
-def linear(c: Context, x: Tensor, weights: Weights) -> Tensor:
+def linear(c: Context, x: GraphTensor, weights: Weights) -> GraphTensor:
     """`x` times the transpose of `weights`, which are [outputs, inputs]."""
     values = weights.values[:, :, None, None]
     op = ops.Conv(values, np.zeros(len(values)), linear=True, steps=weights.output_steps())
     return c.conv(x, op)
 
 
-def _swap(c: Context, x: Tensor) -> Tensor:
+def _swap(c: Context, x: GraphTensor) -> GraphTensor:
     return c.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
-def product(c: Context, a: Tensor, b: Tensor) -> Tensor:
+def product(c: Context, a: GraphTensor, b: GraphTensor) -> GraphTensor:
     """numpy's matmul, for operands that both come as tensors."""
     a = c.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     b = c.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
@@ -98,7 +98,7 @@ def product(c: Context, a: Tensor, b: Tensor) -> Tensor:
     return c.add(ops.MatMul(), inputs, (*batch, a.shape[-2], b.shape[-1]))
 
 
-def _multiply(c: Context, swap_a: bool = False, swap_b: bool = False) -> Tensor:
+def _multiply(c: Context, swap_a: bool = False, swap_b: bool = False) -> GraphTensor:
     a, b = c.real(0), c.real(1)
     if b.data is not None and b.rank == 2:
         weights = _weights(c, 1)
@@ -110,17 +110,17 @@ def _multiply(c: Context, swap_a: bool = False, swap_b: bool = False) -> Tensor:
 
 
 @converts("Conv")
-def _conv(c: Context) -> Tensor:
+def _conv(c: Context) -> GraphTensor:
     return convolve(c, c.real(0), _weights(c, 1), c.optional(2, "bias", 0.0))
 
 
 @converts("MatMul")
-def _matmul(c: Context) -> Tensor:
+def _matmul(c: Context) -> GraphTensor:
     return c.reshape(_multiply(c), c.result_shape())
 
 
 @converts("Gemm")
-def _gemm(c: Context) -> Tensor:
+def _gemm(c: Context) -> GraphTensor:
     result = _multiply(c, bool(c.attribute("transA")), bool(c.attribute("transB")))
     result = c.affine(c.reshape(result, c.result_shape()), c.attribute("alpha", 1.0))
     if not c.name(2):

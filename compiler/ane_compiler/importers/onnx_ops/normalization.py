@@ -7,17 +7,17 @@ import numpy as np
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import RSQRT, SQUARE
-from ane_compiler.graph.nodes import Tensor
+from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_compiler.importers.onnx_ops.layers import along
 
 
-def _normalize(c: Context, x: Tensor, first_axis: int, centred: bool = True) -> Tensor:
+def _normalize(c: Context, x: GraphTensor, first_axis: int, centred: bool = True) -> GraphTensor:
     axes = tuple(range(first_axis % x.rank, x.rank))
     return c.add(ops.Normalize(axes, c.attribute("epsilon", 1e-5), centred), [x])
 
 
-def _channel_vectors(c: Context, x: Tensor, *names: str) -> list[ops.Floats]:
+def _channel_vectors(c: Context, x: GraphTensor, *names: str) -> list[ops.Floats]:
     vectors = [c.fixed(1 + i, name).astype(float) for i, name in enumerate(names)]
     if x.rank < 2 or any(vector.size != x.shape[1] for vector in vectors):
         raise Refusal("its weights are not one for each channel", "export at opset 21 or later")
@@ -25,7 +25,7 @@ def _channel_vectors(c: Context, x: Tensor, *names: str) -> list[ops.Floats]:
 
 
 @converts("BatchNormalization")
-def _batch_norm(c: Context) -> Tensor:
+def _batch_norm(c: Context) -> GraphTensor:
     if c.attribute("training_mode"):
         raise Refusal("it is in training mode", "export the model in evaluation mode")
     x = c.real(0)
@@ -36,7 +36,7 @@ def _batch_norm(c: Context) -> Tensor:
 
 
 @converts("LayerNormalization", "RMSNormalization")
-def _layer_norm(c: Context) -> list[Tensor]:
+def _layer_norm(c: Context) -> list[GraphTensor]:
     x, axis = c.real(0), c.attribute("axis", -1)
     y = c.binary("mul", _normalize(c, x, axis, c.kind == "LayerNormalization"), c.real(1))
     results = [c.binary("add", y, c.real(2)) if c.name(2) else y]
@@ -49,13 +49,13 @@ def _layer_norm(c: Context) -> list[Tensor]:
 
 
 @converts("InstanceNormalization")
-def _instance_norm(c: Context) -> Tensor:
+def _instance_norm(c: Context) -> GraphTensor:
     x = c.real(0)
     return c.affine(_normalize(c, x, 2), *_channel_vectors(c, x, "scale", "bias"))
 
 
 @converts("GroupNormalization")
-def _group_norm(c: Context) -> Tensor:
+def _group_norm(c: Context) -> GraphTensor:
     x, groups = c.real(0), c.attribute("num_groups")
     weights = _channel_vectors(c, x, "scale", "bias")
     if groups < 1 or x.shape[1] % groups:
@@ -65,7 +65,7 @@ def _group_norm(c: Context) -> Tensor:
 
 
 @converts("Softmax")
-def _softmax(c: Context) -> Tensor:
+def _softmax(c: Context) -> GraphTensor:
     x = c.real(0)
     if c.model.opset >= 13:
         return c.add(ops.Softmax(c.attribute("axis", -1) % x.rank), [x])

@@ -6,9 +6,9 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import Tensor
+from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.windows import Window, as_image, read_window
+from ane_compiler.importers.onnx_ops.windows import SlidingWindow, as_image, read_window
 
 _REDUCTIONS: dict[str, Literal["sum", "mean", "max"]] = {
     "GlobalAveragePool": "mean",
@@ -21,7 +21,7 @@ _REDUCTIONS: dict[str, Literal["sum", "mean", "max"]] = {
 
 
 @converts(*_REDUCTIONS)
-def _reduce(c: Context) -> Tensor:
+def _reduce(c: Context) -> GraphTensor:
     x = c.real(0)
     axes = list(range(2, x.rank)) if c.kind.startswith("Global") else c.integers(1, "axes")
     if not axes:
@@ -33,7 +33,7 @@ def _reduce(c: Context) -> Tensor:
 
 
 @converts("MaxPool", "AveragePool")
-def _pool(c: Context) -> Tensor:
+def _pool(c: Context) -> GraphTensor:
     image, shape = as_image(c, c.real(0)), c.result_shape()
     window = read_window(c, image, c.attribute("kernel_shape"))
     plane = (1, *shape[2:])[-2:]
@@ -53,7 +53,7 @@ def _pool(c: Context) -> Tensor:
                 "descriptors have no dilation, and a maximum has no weights to stuff with zeros",
                 "take the Max of shifted Slices",
             )
-        result = c.pool(image, ops.Pool("max", window.kernel, window.strides, pads))
+        result = c.pool(image, ops.Pooling("max", window.kernel, window.strides, pads))
     else:
         if dilated:
             channels = image.shape[1]
@@ -62,19 +62,21 @@ def _pool(c: Context) -> Tensor:
                 image, ops.Conv(ones, zeros, channels, window.strides, pads, window.dilations)
             )
         else:
-            sums = c.pool(image, ops.Pool("sum", window.kernel, window.strides, pads))
+            sums = c.pool(image, ops.Pooling("sum", window.kernel, window.strides, pads))
         counts = _window_counts(c, image, window, plane)
         result = c.affine(c.affine(sums, 1 / counts.max()), counts.max() / counts)
     return c.reshape(result, shape)
 
 
-def _taps(window: Window, axis: int, outputs: int) -> np.typing.NDArray[np.int64]:
+def _taps(window: SlidingWindow, axis: int, outputs: int) -> np.typing.NDArray[np.int64]:
     """The input position of each tap of each output."""
     starts = np.arange(outputs) * window.strides[axis] - window.pads[axis]
     return np.add.outer(starts, np.arange(window.kernel[axis]) * window.dilations[axis])
 
 
-def _window_counts(c: Context, image: Tensor, window: Window, plane: ops.Shape) -> ops.Floats:
+def _window_counts(
+    c: Context, image: GraphTensor, window: SlidingWindow, plane: ops.Shape
+) -> ops.Floats:
     counts = []
     for axis in range(2):
         low, high = 0, image.shape[2 + axis]

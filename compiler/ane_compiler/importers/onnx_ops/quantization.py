@@ -6,7 +6,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_compiler.importers.onnx_ops.layers import Weights, along, convolve, linear
 
@@ -27,24 +27,24 @@ def _quantization(c: Context, position: int, dtype: np.dtype[Any] | None) -> ops
     return ops.Quantization(float(steps[0]), int(zero_points[0]), dtype == np.int8)
 
 
-def _quantized(c: Context, x: Tensor, position: int) -> Tensor:
+def _quantized(c: Context, x: GraphTensor, position: int) -> GraphTensor:
     dtype = c.model.dtype(c.node.writes[0])
     return c.add(ops.Quantize(_quantization(c, position, dtype)), [x], dtype=dtype)
 
 
 @converts("QuantizeLinear")
-def _quantize(c: Context) -> Tensor:
+def _quantize(c: Context) -> GraphTensor:
     return _quantized(c, c.real(0), 1)
 
 
 @converts("DequantizeLinear")
-def _dequantize(c: Context) -> Tensor:
+def _dequantize(c: Context) -> GraphTensor:
     quantization = _quantization(c, 1, c.model.dtype(c.name(0)))
     return c.add(ops.Dequantize(quantization), [c.stored(0)], dtype=REAL)
 
 
 @converts("QLinearConv", "QLinearMatMul")
-def _quantized_layer(c: Context) -> Tensor:
+def _quantized_layer(c: Context) -> GraphTensor:
     source = _quantization(c, 1, c.model.dtype(c.name(0)))
     x = c.add(ops.Dequantize(source), [c.stored(0)], dtype=REAL)
     integers = c.fixed(3, "kernel").astype(np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ane_compiler.errors import Refusal
-from ane_compiler.graph.nodes import REAL, Tensor
+from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_golden.regmap.modes import MAX_KERNEL
 
@@ -12,7 +12,7 @@ MAX_PIECES = 64
 
 
 @converts("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-def _reshape(c: Context) -> Tensor:
+def _reshape(c: Context) -> GraphTensor:
     x, shape = c.stored(0), c.result_shape()
     if np.prod(shape) != x.size:
         raise Refusal(f"{list(x.shape)} cannot become {list(shape)}", "check the input's size")
@@ -20,18 +20,18 @@ def _reshape(c: Context) -> Tensor:
 
 
 @converts("Dropout")
-def _dropout(c: Context) -> Tensor:
+def _dropout(c: Context) -> GraphTensor:
     if c.optional(2, "training mode", False).any():
         raise Refusal("it is in training mode", "export the model in evaluation mode")
     return c.stored(0)
 
 
 @converts("Expand")
-def _expand(c: Context) -> Tensor:
+def _expand(c: Context) -> GraphTensor:
     return c.expand(c.stored(0), c.result_shape())
 
 
-def _repeat(c: Context, x: Tensor, *, each: bool) -> Tensor:
+def _repeat(c: Context, x: GraphTensor, *, each: bool) -> GraphTensor:
     """Fill the result by repeating `each` element in place, or else whole axes."""
     shape, order = c.result_shape(), 1 if each else -1
     sizes = list(zip(x.shape, shape, strict=True))
@@ -41,32 +41,32 @@ def _repeat(c: Context, x: Tensor, *, each: bool) -> Tensor:
 
 
 @converts("Tile")
-def _tile(c: Context) -> Tensor:
+def _tile(c: Context) -> GraphTensor:
     return _repeat(c, c.stored(0), each=False)
 
 
 @converts("Transpose")
-def _transpose(c: Context) -> Tensor:
+def _transpose(c: Context) -> GraphTensor:
     x = c.stored(0)
     return c.transpose(x, c.attribute("perm") or range(x.rank)[::-1])
 
 
 @converts("Concat")
-def _concat(c: Context) -> Tensor:
+def _concat(c: Context) -> GraphTensor:
     shapes = [c.model.shape(name) or () for name in c.node.proto.input]
     parts = [c.stored(i) for i, shape in enumerate(shapes) if 0 not in shape]
     return c.concat(parts, c.attribute("axis") % len(c.result_shape()))
 
 
 @converts("Split")
-def _split(c: Context) -> list[Tensor]:
+def _split(c: Context) -> list[GraphTensor]:
     x = c.stored(0)
     axis = c.attribute("axis", 0) % x.rank
     sizes = [c.result_shape(i)[axis] for i in range(len(c.node.proto.output))]
     return [c.slice(x, axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
-def _take(c: Context, x: Tensor, axis: int, indices: list[int]) -> Tensor:
+def _take(c: Context, x: GraphTensor, axis: int, indices: list[int]) -> GraphTensor:
     """Constant indices, as evenly spaced rising runs."""
     runs: list[range] = []
     for index in indices:
@@ -84,7 +84,7 @@ def _take(c: Context, x: Tensor, axis: int, indices: list[int]) -> Tensor:
 
 
 @converts("Slice")
-def _slice(c: Context) -> Tensor:
+def _slice(c: Context) -> GraphTensor:
     x, starts, ends = c.stored(0), c.integers(1, "starts") or [], c.integers(2, "ends") or []
     axes = c.integers(3, "axes") or range(len(starts))
     steps = c.integers(4, "steps") or [1] * len(starts)
@@ -96,7 +96,7 @@ def _slice(c: Context) -> Tensor:
 
 
 @converts("Gather")
-def _gather(c: Context) -> Tensor:
+def _gather(c: Context) -> GraphTensor:
     if not c.is_constant(1):
         raise Refusal(
             "it looks rows up by index, and the DMA cannot take addresses from data",
@@ -110,7 +110,7 @@ def _gather(c: Context) -> Tensor:
 
 
 @converts("Pad")
-def _pad(c: Context) -> Tensor:
+def _pad(c: Context) -> GraphTensor:
     x, pads, mode = c.stored(0), c.integers(1, "pads") or [], c.attribute("mode", "constant")
     c.result_shape()
     fill = c.optional(2, "value", c.attribute("value", 0.0))
@@ -140,7 +140,7 @@ def _pad(c: Context) -> Tensor:
 
 
 @converts("DepthToSpace")
-def _depth_to_space(c: Context) -> Tensor:
+def _depth_to_space(c: Context) -> GraphTensor:
     x, block, shape = c.stored(0), c.attribute("blocksize"), c.result_shape()
     batch, channels, plane = x.shape[0], shape[1], x.shape[2:]
     if c.attribute("mode", "DCR") == "DCR":
@@ -151,7 +151,7 @@ def _depth_to_space(c: Context) -> Tensor:
 
 
 @converts("Resize")
-def _resize(c: Context) -> Tensor:
+def _resize(c: Context) -> GraphTensor:
     x, shape = c.stored(0), c.result_shape()
     # Opset 10 has no attributes for these, and no region of interest before its scales.
     old = c.model.opset < 11

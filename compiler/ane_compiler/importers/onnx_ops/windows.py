@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ane_compiler.errors import Refusal
-from ane_compiler.graph.nodes import Tensor
+from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.graph.ops import Pads
 from ane_compiler.importers.onnx_ops.context import Context
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     kernel: tuple[int, int]
     strides: tuple[int, int]
     dilations: tuple[int, int]
     pads: Pads
 
 
-def as_image(c: Context, x: Tensor) -> Tensor:
+def as_image(c: Context, x: GraphTensor) -> GraphTensor:
     """NCHW; a 1-D signal becomes one row."""
     if x.rank not in (3, 4):
         raise Refusal(
@@ -41,7 +41,7 @@ def same_padding(
     return before, [total - first for total, first in zip(totals, before, strict=True)]
 
 
-def read_window(c: Context, image: Tensor, kernel: Sequence[int]) -> Window:
+def read_window(c: Context, image: GraphTensor, kernel: Sequence[int]) -> SlidingWindow:
     def pair(values: Sequence[int] | None, default: int) -> tuple[int, int]:
         padded = (default, default, *(values or ()))
         return padded[-2], padded[-1]
@@ -54,4 +54,4 @@ def read_window(c: Context, image: Tensor, kernel: Sequence[int]) -> Window:
     else:
         pads = c.attribute("pads", ()) if mode == "NOTSET" else ()
         before, after = list(pair(pads[: len(kernel)], 0)), list(pair(pads[len(kernel) :], 0))
-    return Window(size, strides, dilations, (before[0], before[1], after[0], after[1]))
+    return SlidingWindow(size, strides, dilations, (before[0], before[1], after[0], after[1]))

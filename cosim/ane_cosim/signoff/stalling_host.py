@@ -1,13 +1,13 @@
-"""The host's side of a run on the rough bus. This is the Python that runs inside the simulator."""
+"""The host's side of a run on the stalling bus. It runs inside the simulator."""
 
 import random
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from ane_cosim.driver import Driver
-from ane_cosim.host import Job, PinBus, Record, run_on_system, start_system
+from ane_cosim.host import HostJob, PinBus, Record, run_on_system, start_system
 from ane_cosim.session import engine_design
-from ane_cosim.signoff.rough_bus import CHANNELS
+from ane_cosim.signoff.stalling_bus import CHANNELS
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.pins import Pins, reset
 from ane_golden import MismatchError
@@ -31,31 +31,31 @@ class Aftermath:
     record: Record | None
 
 
-def rough_design(config: Config) -> Design:
-    return engine_design(config, "ane_cosim.signoff.rough_bus:RoughSystem")
+def stalling_design(config: Config) -> Design:
+    return engine_design(config, "ane_cosim.signoff.stalling_bus:StallingSystem")
 
 
-async def _roughen(pins: Pins, job: Job, *, bad_read: int = 0, bad_write: int = 0) -> None:
+async def _set_stalls(pins: Pins, job: HostJob, *, bad_read: int = 0, bad_write: int = 0) -> None:
     # Seeded by the job, so that a case stalls in the same way when it is run alone.
     source = random.Random(job.image)
     for channel in CHANNELS:
         opens, shuts = source.choice(_MOODS)
-        pins.set(**{f"rough_{channel}_opens": opens, f"rough_{channel}_shuts": shuts})
-    pins.set(rough_bad_read=bad_read, rough_bad_write=bad_write)
+        pins.set(**{f"bus_{channel}_opens": opens, f"bus_{channel}_shuts": shuts})
+    pins.set(bus_bad_read=bad_read, bus_bad_write=bad_write)
     if job.reset:
         await reset(pins)
-    pins.set(rough_seed=source.getrandbits(32), rough_load=1)
+    pins.set(bus_seed=source.getrandbits(32), bus_load=1)
     await pins.tick()
-    pins.set(rough_load=0)
+    pins.set(bus_load=0)
 
 
 async def _require_rules_kept(pins: Pins) -> None:
-    if await pins.tick("rough_violation") != (0,):
+    if await pins.tick("bus_violation") != (0,):
         raise MismatchError("the engine changed an AXI request before it was taken")
 
 
-async def run_roughly(pins: Pins, job: Job, bus_bytes: int) -> Record:
-    await _roughen(pins, job)
+async def run_with_stalls(pins: Pins, job: HostJob, bus_bytes: int) -> Record:
+    await _set_stalls(pins, job)
     record = await run_on_system(pins, job, bus_bytes)
     await _require_rules_kept(pins)
     return record
@@ -63,12 +63,12 @@ async def run_roughly(pins: Pins, job: Job, bus_bytes: int) -> Record:
 
 async def count_transfers(pins: Pins) -> tuple[int, ...]:
     """The read beats and the write responses of the last job."""
-    return await pins.tick("rough_reads", "rough_writes")
+    return await pins.tick("bus_reads", "bus_writes")
 
 
-async def run_upset(pins: Pins, job: Job, bus_bytes: int, upset: Upset, when: int) -> Aftermath:
+async def run_upset(pins: Pins, job: HostJob, bus_bytes: int, upset: Upset, when: int) -> Aftermath:
     """Reset `when` cycles after the doorbell, or fail that read beat or write response."""
-    await _roughen(
+    await _set_stalls(
         pins,
         job,
         bad_read=when * (upset is Upset.READ_ERROR),
@@ -90,7 +90,7 @@ async def run_upset(pins: Pins, job: Job, bus_bytes: int, upset: Upset, when: in
     pins.set(rst=0)
     image = await pins.dump()
     await pins.run(200)
-    quiet = await pins.tick("irq", "dram_idle", "rough_reads", "rough_writes") == (0, 1, 0, 0)
+    quiet = await pins.tick("irq", "dram_idle", "bus_reads", "bus_writes") == (0, 1, 0, 0)
     if not quiet or await pins.dump() != image or await driver.collect() != ([], []):
         raise MismatchError("the engine carried on after a reset")
     await driver.enable()

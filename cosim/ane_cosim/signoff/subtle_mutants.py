@@ -22,7 +22,7 @@ _TIES_DOWN = in_operand(0, _just_under)
 _ROUNDING = r"kept_s\d+: \{.*\} >> \w+"
 _ACCUMULATOR = r"ane_accumulator\d*"
 
-SUBTLE = {
+SUBTLE_MUTANTS = {
     name: Mutant(name, module, site, change)
     for name, module, site, change in [
         ("a product's ties go toward zero", "ane_lane", r"kept: \{.*\} >> \S+", _TIES_DOWN),

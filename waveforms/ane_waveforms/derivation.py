@@ -13,7 +13,7 @@ from ane_waveforms.trace import Trace
 
 
 @dataclass(frozen=True)
-class Story:
+class Derivation:
     task: int
     description: str
     element: Element
@@ -60,7 +60,7 @@ def follow(
     task: int,
     element: Sequence[int],
     stimulus: str | os.PathLike[str] | None = None,
-) -> Story:
+) -> Derivation:
     """`element` is an index into the task's NCHW result; leading zeros may be left out."""
     run = golden_task(trace, task, stimulus)
     wanted, shape = (*[0] * (4 - len(element)), *element), run.result.shape
@@ -73,7 +73,7 @@ def follow(
             f"trace it with --waves-task {task}"
         )
     on_lane = run.task.accumulates and output.core is not None
-    return Story(
+    return Derivation(
         task,
         describe_task(run.task),
         output.element,

@@ -21,7 +21,7 @@ _VERSION = re.compile(
 
 
 @dataclass(frozen=True)
-class Origin:
+class TraceHeader:
     """It is stored as the `$version`, the one text that survives a conversion to FST."""
 
     simulator: str
@@ -39,7 +39,7 @@ class Origin:
     """The digest of the stimulus file."""
 
     @classmethod
-    def parse(cls, version: str) -> "Origin | None":
+    def parse(cls, version: str) -> "TraceHeader | None":
         found = re.match(r"ane-cosim trace (\d{1,9}) ", version)
         if found and int(found[1]) > FORMAT:
             raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
@@ -50,7 +50,7 @@ class Origin:
         cores, lanes, bus, drain, latency, last = map(int, match.groups()[1:7])
         return cls(match[1], cores, lanes, bus, drain, latency, last, match[8], match[9])
 
-    def header(self, variables: Iterable[tuple[str, int, str]]) -> str:
+    def text(self, variables: Iterable[tuple[str, int, str]]) -> str:
         """For variables given as a dotted name, a width and an identifier code."""
         lines = [
             f"$version ane-cosim trace {FORMAT} {self.simulator} {self.cores}x{self.lanes} "

@@ -11,33 +11,33 @@ from ane_hdl.memory import axi
 
 CHANNELS = ("ar", "r", "aw", "w", "b")
 CHANCE_BITS = 6
-_ANSWERS = {"r": "rough_bad_read", "b": "rough_bad_write"}
+_ANSWERS = {"r": "bus_bad_read", "b": "bus_bad_write"}
 
 
-class RoughSystem(System):
+class StallingSystem(System):
     """A `System` in which each AXI channel opens and shuts at random.
 
-    rough_load: start the random sequence from `rough_seed`, and the counts from zero
-    rough_<channel>_opens, _shuts: the chance of that in a cycle, out of 2^CHANCE_BITS
-    rough_bad_read, rough_bad_write: which read beat or write response, from 1, becomes SLVERR
-    rough_reads, rough_writes: how many of those there have been
-    rough_violation: since reset, the engine withdrew or changed something that it had offered
+    bus_load: start the random sequence from `bus_seed`, and the counts from zero
+    bus_<channel>_opens, _shuts: the chance of that in a cycle, out of 2^CHANCE_BITS
+    bus_bad_read, bus_bad_write: which read beat or write response, from 1, becomes SLVERR
+    bus_reads, bus_writes: how many of those there have been
+    bus_violation: since reset, the engine withdrew or changed something that it had offered
     """
 
     def __init__(self, config: Config) -> None:
         chances = {
-            f"rough_{channel}_{change}": In(CHANCE_BITS + 1)
+            f"bus_{channel}_{change}": In(CHANCE_BITS + 1)
             for channel in CHANNELS
             for change in ("opens", "shuts")
         }
         ports = {
             **chances,
             **dict.fromkeys(_ANSWERS.values(), In(32)),
-            "rough_load": In(1),
-            "rough_seed": In(32),
-            "rough_reads": Out(32),
-            "rough_writes": Out(32),
-            "rough_violation": Out(1),
+            "bus_load": In(1),
+            "bus_seed": In(32),
+            "bus_reads": Out(32),
+            "bus_writes": Out(32),
+            "bus_violation": Out(1),
         }
         super().__init__(config, ports)
 
@@ -57,12 +57,12 @@ class RoughSystem(System):
         state = Signal(32, name="noise", init=1)
         mixed = (state ^ state << 13)[:32]
         mixed ^= mixed >> 17
-        m.d.sync += state.eq(Mux(self.rough_load, self.rough_seed | 1, mixed ^ mixed << 5))
+        m.d.sync += state.eq(Mux(self.bus_load, self.bus_seed | 1, mixed ^ mixed << 5))
         return state
 
     def _gate(self, m: Module, channel: str, draw: Any) -> Signal:
         is_open = Signal(name=f"{channel}_open")
-        opens, shuts = (getattr(self, f"rough_{channel}_{change}") for change in ("opens", "shuts"))
+        opens, shuts = (getattr(self, f"bus_{channel}_{change}") for change in ("opens", "shuts"))
         m.d.sync += is_open.eq(Mux(is_open, draw >= shuts, draw < opens))
         return is_open
 
@@ -78,15 +78,15 @@ class RoughSystem(System):
         waiting, before = Signal(name=f"{channel}_waiting"), Signal.like(payload, name=channel)
         m.d.sync += [waiting.eq(valid & ~ready), before.eq(payload)]
         with m.If(waiting & (payload != before)):
-            m.d.sync += self.rough_violation.eq(1)
+            m.d.sync += self.bus_violation.eq(1)
 
     def _answer(self, m: Module, channel: str, is_open: Signal) -> None:
         (valid, ready), (offered, taken) = self._ends(channel)
         shown = Signal(name=f"{channel}_shown")
         m.d.sync += shown.eq(valid & ~ready)
         m.d.comb += [valid.eq(offered & (is_open | shown)), taken.eq(ready & (is_open | shown))]
-        count = self.rough_reads if channel == "r" else self.rough_writes
-        m.d.sync += count.eq(Mux(self.rough_load, 0, count + (valid & ready)))
+        count = self.bus_reads if channel == "r" else self.bus_writes
+        m.d.sync += count.eq(Mux(self.bus_load, 0, count + (valid & ready)))
         with m.If(count + 1 == getattr(self, _ANSWERS[channel])):
             m.d.comb += getattr(self.engine, f"m_axi_{channel}resp").eq(axi.SLVERR)
 
