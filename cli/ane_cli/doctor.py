@@ -9,6 +9,7 @@ import typer
 
 from ane_cosim.sim.tools import SimulatorName, find_simulator
 from ane_golden import ToolError
+from ane_golden.tools import install_hint
 
 _LIBRARIES = ("ane-cosim", "amaranth", "cocotb", "cocotbext-axi", "numpy")
 _EXTRAS = {
@@ -32,7 +33,7 @@ def doctor() -> None:
     table = new_table("Part", "Found", "Where, or what to do")
     table.add_row("Python", platform.python_version(), sys.executable)
     for name in _LIBRARIES:
-        table.add_row(name, *_package(name, 'pip install "."'))
+        table.add_row(name, *_package(name, install_hint()))
     for name in SimulatorName:
         try:
             simulator = find_simulator(name)
@@ -46,7 +47,7 @@ def doctor() -> None:
         table.add_row("libpython", "no", str(error))
         usable = chosen is SimulatorName.AMARANTH
     for name, extra in _EXTRAS.items():
-        table.add_row(name, *_package(name, f'pip install ".[{extra}]"'))
+        table.add_row(name, *_package(name, install_hint(extra)))
     folder = cache_folder()
     megabytes = sum(path.stat().st_size for path in folder.glob("[!.]*/*")) / 1e6
     table.add_row("build cache", f"{megabytes:.0f} MB", str(folder))
@@ -65,4 +66,4 @@ def _package(name: str, remedy: str) -> tuple[str, str]:
     try:
         return version(name), ""
     except PackageNotFoundError:
-        return "no", f"in a clone of this project: {remedy}"
+        return "no", remedy

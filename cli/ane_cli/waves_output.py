@@ -11,10 +11,10 @@ from typing import Any
 
 from ane_cli.terminal import new_table, print_table
 from ane_golden import InputError
+from ane_golden.regmap.phase import Phase
 from ane_waveforms import Comparison, Derivation, Summary, Trace, Verdict, Window
 from ane_waveforms.readings import Reading
 from ane_waveforms.trace import Column
-from ane_waveforms.values import Phase
 
 Report = Callable[[], None]
 

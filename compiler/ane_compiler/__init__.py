@@ -7,9 +7,10 @@ use, so that `is_model` and the errors work without them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ane_compiler.errors import ModelError, missing_extra
+from ane_compiler.errors import ModelError
 from ane_compiler.formats import is_model
 from ane_compiler.placement_error import PlacementError
+from ane_golden.tools import missing_extra
 
 if TYPE_CHECKING:
     from ane_compiler.compile import CompiledModel, compile_model

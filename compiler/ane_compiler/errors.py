@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ane_golden import InputError, ToolError
+from ane_golden import InputError
 
 
 class ModelError(InputError):
@@ -16,13 +16,6 @@ class Refusal(Exception):
         super().__init__(constraint, rewrite)
         self.constraint = constraint
         self.rewrite = rewrite
-
-
-def missing_extra(what: str, extra: str, error: ImportError) -> ToolError:
-    return ToolError(
-        f"{what} needs {error.name or extra}, which is not installed. "
-        f"Run: pip install 'ane-cosim[{extra}]'"
-    )
 
 
 def first_line(error: BaseException) -> str:

@@ -8,10 +8,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from ane_compiler.errors import ModelError, first_line, missing_extra, printable
+from ane_compiler.errors import ModelError, first_line, printable
 from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode
 from ane_compiler.importers.structure import has_subgraph
 from ane_compiler.passes import Peaks
+from ane_golden.tools import missing_extra
 
 Arrays = dict[str, NDArray[Any]]
 

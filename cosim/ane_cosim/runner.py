@@ -78,16 +78,11 @@ def run(
     """
     if not isinstance(program, Program):
         program = load_program(program)
+    config = check_options(backend, config, waves)
     if backend == "golden":
-        if waves is not None:
-            raise InputError("the golden model has no waveform: use the cosim backend")
-        config = config or PRESETS["m1"]
         check_l2(program, config)
         outputs = run_program(program, inputs, l2_bytes=config.l2_bytes)
         return RunResult(outputs=outputs, backend=backend, config=config)
-    if backend != "cosim":
-        raise InputError(f"no backend is called {backend!r}: use cosim or golden")
-    config = config or PRESETS["small"]
     with Session(config, simulator=simulator, dram=dram, waves=waves, progress=progress) as session:
         return run_in(
             session, program, inputs, cycle_limit=cycle_limit, seconds=seconds, check=check
@@ -127,6 +122,17 @@ def run_in(
         macs=sum(each.task.macs for each in checked.prediction.tasks),
         counters=tuple(record.counters),
     )
+
+
+def check_options(
+    backend: str, config: Config | None, waves: str | os.PathLike[str] | None = None
+) -> Config:
+    """Refuse options that contradict each other. Returns `config`, or the backend's default."""
+    if backend not in ("cosim", "golden"):
+        raise InputError(f"no backend is called {backend!r}: use cosim or golden")
+    if backend == "golden" and waves is not None:
+        raise InputError("the golden model has no waveform: use the cosim backend")
+    return config or PRESETS["small" if backend == "cosim" else "m1"]
 
 
 def check_l2(program: Program, config: Config) -> None:

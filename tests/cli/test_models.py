@@ -107,4 +107,4 @@ def test_a_missing_extra_says_what_to_install(anesim, folder):
     save(mobilenet_block(2, 4))
     command = ("compile", "model.onnx", "-o", "out.anec")
     message = anesim(*command, status=3, PYTHONPATH=str(folder)).stderr
-    assert "pip install 'ane-cosim[onnx]'" in message
+    assert 'pip install ".[onnx]"' in message

@@ -250,5 +250,5 @@ def test_an_older_model_says_how_to_convert_it(tmp_path):
 
 def test_a_missing_extra_says_what_to_install(package, monkeypatch):
     monkeypatch.setitem(sys.modules, "coremltools", None)
-    with pytest.raises(ToolError, match=r"pip install 'ane-cosim\[coreml\]'"):
+    with pytest.raises(ToolError, match=r'pip install "\.\[coreml\]"'):
         compile_model(package)

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from ane_cosim.sim.tools import tool_environment
+from ane_golden.tools import tool_environment
 
 
 @pytest.fixture(scope="session")

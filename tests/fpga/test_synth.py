@@ -5,11 +5,12 @@ import re
 
 import pytest
 
+from ane_cosim.sim.tools import find_synthesis_tool
 from ane_fpga import Unit, synthesise
 from ane_fpga.board.bitstream import TOOLS, implement
 from ane_fpga.board.gateware.ulx3s import plan
 from ane_fpga.synthesis import flow, resources
-from ane_fpga.synthesis.toolchain import find_tool, toolchain
+from ane_fpga.synthesis.toolchain import toolchain
 from ane_golden import MismatchError, ToolError
 from ane_hdl.config import PRESETS
 from ane_hdl.engine import Engine
@@ -74,11 +75,11 @@ def test_a_native_tool_comes_first_and_a_missing_one_is_named(anesim, tmp_path, 
     native.touch(0o755)
     native.write_text("#!/bin/sh\necho Yosys 0.23\n")
     with pytest.raises(ToolError, match="too old"):
-        find_tool("yosys")
+        find_synthesis_tool("yosys")
     portable.touch(0o755)
-    assert find_tool("yosys") == portable
+    assert find_synthesis_tool("yosys") == portable
     native.write_text("#!/bin/sh\necho Yosys 0.70+5\n")
-    assert find_tool("yosys") == native
+    assert find_synthesis_tool("yosys") == native
 
 
 def test_the_platform_gives_a_bitstream_only_if_timing_is_met(tmp_path):

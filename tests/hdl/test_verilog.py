@@ -13,7 +13,8 @@ from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator
 
-from ane_cosim.sim.tools import find_simulator, tool_environment
+from ane_cosim.sim.tools import find_simulator
+from ane_golden.tools import tool_environment
 from ane_hdl.config import PRESETS
 from ane_hdl.control.host_port import HostPort
 from ane_hdl.control.scheduler import Scheduler

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ane_golden import Fault, InputError, TaskFault, TaskRun
+from ane_golden.regmap.phase import Phase
 from ane_waveforms import descriptors
 from ane_waveforms.outputs import Element, Output, Outputs
 from ane_waveforms.readings import Reading, finish_readings, term_readings
 from ane_waveforms.stimulus import Replay, Stimulus
 from ane_waveforms.trace import State, Trace
-from ane_waveforms.values import Phase, Radix, Verbatim, bit_field, same, show
+from ane_waveforms.values import Radix, Verbatim, bit_field, same, show
 
 _WRITES = ("awvalid", "awready", "awaddr", "awlen", "wvalid", "wready", "wdata", "wstrb")
 

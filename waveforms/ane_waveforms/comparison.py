@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile
 
 from ane_golden import InputError
+from ane_golden.regmap.phase import Phase
 from ane_waveforms.trace import State, Trace
-from ane_waveforms.values import Phase, same, show
+from ane_waveforms.values import same, show
 
 Cycles = Iterator[tuple[int, State, list[str]]]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ane_golden import Task
 from ane_golden.descriptor import FIELDS
+from ane_golden.regmap.phase import Phase
 from ane_waveforms.trace import State
-from ane_waveforms.values import Phase
 
 DECODED = (Phase.BARS, Phase.CHECK, Phase.PLAN, Phase.RUN)
 """The phases in which the registers are known to hold the whole of the task's descriptor."""

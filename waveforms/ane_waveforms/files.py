@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import io
-import shutil
 import subprocess
 import tempfile
 import zlib
@@ -12,15 +11,14 @@ from pathlib import Path
 from typing import IO
 
 from ane_golden import InputError, ToolError, atomic_path
+from ane_golden.tools import require_tool
 
 _BLOCK_BYTES = 1 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def fst_tool(name: str) -> str:
-    if (path := shutil.which(name)) is None:
-        raise ToolError(f"FST needs {name}, which comes with GTKWave: install it, or use .vcd.gz")
-    return path
+    return str(require_tool(name, "FST needs it. Install GTKWave, or use .vcd.gz"))
 
 
 def is_fst(path: Path) -> bool:

@@ -7,9 +7,9 @@ From there on, a segment of elements has the same number at each stage.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ane_golden.regmap.phase import Phase
 from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace
-from ane_waveforms.values import Phase
 
 Element = tuple[int, int, int, int]
 """Group, channel, row and column."""

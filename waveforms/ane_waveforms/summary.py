@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ane_golden import Task, describe_task
+from ane_golden.regmap.phase import Phase
 from ane_waveforms import descriptors
 from ane_waveforms.header import TraceHeader
 from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace, Window
-from ane_waveforms.values import SATURATIONS, Phase, Radix, show
+from ane_waveforms.values import SATURATIONS, Radix, show
 
 MAX_EVENTS = 100
 """The saturation events that are kept; all are counted."""

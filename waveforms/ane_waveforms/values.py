@@ -2,7 +2,7 @@
 
 import math
 import re
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from functools import cache
 from typing import Self
 
@@ -11,27 +11,13 @@ import numpy as np
 from ane_golden.fp16 import operand
 from ane_golden.mac import FRACTION_BITS
 from ane_golden.regmap.modes import Fault, TableWord
+from ane_golden.regmap.phase import Phase
 
 OPERAND_BITS = 17
 TABLE_FRACTION_BITS = 24
 _OPERAND_BIAS = 25
 _INTEGER_EXPONENT = 17
 _WIDEST_DECIMAL = 1024
-
-
-class Phase(IntEnum):
-    """The values of `task.phase`."""
-
-    IDLE = 0
-    START = 1
-    FETCH = 2
-    BARS = 3
-    CHECK = 4
-    PLAN = 5
-    RUN = 6
-    SETTLE = 7
-    NEXT = 8
-    REPORT = 9
 
 
 class Radix(StrEnum):

@@ -13,11 +13,11 @@ from ane_cosim.host import DramTiming
 from ane_cosim.models.accuracy import TaskAccuracy, model_accuracy, program_accuracy
 from ane_cosim.models.running import OverflowWarning, run_model
 from ane_cosim.progress import Progress
-from ane_cosim.runner import run
+from ane_cosim.runner import check_options, run
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_golden import InputError, Program
 from ane_golden.inputs import Inputs
-from ane_hdl.config import PRESETS, Config
+from ane_hdl.config import Config
 
 if TYPE_CHECKING:
     from ane_compiler import CompiledModel
@@ -103,7 +103,7 @@ def profile(
     Without `inputs` it runs on zeros, which take the same cycles, and says nothing of accuracy.
     The `golden` backend gives accuracy alone.
     """
-    config = config or PRESETS["small" if backend == "cosim" else "m1"]
+    config = check_options(backend, config)
     if inputs is None and backend == "golden":
         raise InputError("the golden model counts no cycles: give inputs, or use the cosim backend")
     labels = _labels(model)

@@ -10,12 +10,12 @@ import numpy as np
 
 from ane_cosim.host import DramTiming
 from ane_cosim.progress import Progress
-from ane_cosim.runner import RunResult, check_l2, run_in
+from ane_cosim.runner import RunResult, check_l2, check_options, run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session
-from ane_golden import InputError, Machine, Program, place
+from ane_golden import Machine, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
-from ane_hdl.config import PRESETS, Config
+from ane_hdl.config import Config
 
 if TYPE_CHECKING:
     from ane_compiler import CompiledModel
@@ -45,11 +45,7 @@ def run_model(
     check: bool = True,
 ) -> RunResult:
     """As `ane_cosim.run`. Cycles and counters are those of all the model's programs together."""
-    if backend not in ("cosim", "golden"):
-        raise InputError(f"no backend is called {backend!r}: use cosim or golden")
-    if backend == "golden" and waves is not None:
-        raise InputError("the golden model has no waveform: use the cosim backend")
-    config = config or PRESETS["small" if backend == "cosim" else "m1"]
+    config = check_options(backend, config, waves)
     results: list[RunResult] = []
     saturated: list[int] = []
     infinite: list[str] = []

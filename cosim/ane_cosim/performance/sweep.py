@@ -10,7 +10,8 @@ from ane_cosim.performance.workloads import WORKLOADS
 from ane_cosim.progress import Progress
 from ane_cosim.runner import run_in
 from ane_cosim.session import Session
-from ane_golden import InputError, ToolError, atomic_path
+from ane_golden import InputError, atomic_path
+from ane_golden.tools import missing_extra
 from ane_hdl.config import Config
 
 _AXES = {"cores": "cores", "lanes": "lanes a core", "bandwidth": "DRAM bytes a cycle"}
@@ -68,8 +69,8 @@ def check_plot(path: Path) -> None:
         raise InputError(f"cannot write {path}: its folder does not exist")
     try:
         import matplotlib  # noqa: F401
-    except ImportError:
-        raise ToolError('plots need matplotlib: pip install ".[plot]" in the project') from None
+    except ImportError as error:
+        raise missing_extra("A plot", "plot", error) from None
 
 
 def plot(points: Sequence[SweepPoint], title: str, path: Path) -> None:

@@ -13,7 +13,7 @@ from ane_cosim.signoff.mutants import Mutant, operand, planter, require_places, 
 from ane_cosim.signoff.proof_units import OperandReader, Rounder, StallingStages
 from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
 from ane_cosim.sim.process import run_tool
-from ane_fpga.synthesis.toolchain import find_tool
+from ane_cosim.sim.tools import find_synthesis_tool
 from ane_hdl.config import PRESETS
 from ane_hdl.control.host_port import HostPort
 from ane_hdl.core import lane
@@ -138,7 +138,7 @@ class Attempt:
 
 
 def attempt(proof: Proof, *, broken: bool = False) -> Attempt:
-    yosys, start = find_tool("yosys"), time.monotonic()
+    yosys, start = find_synthesis_tool("yosys"), time.monotonic()
     if broken:
         require_places([proof.broken], proof.block())
     block = proof.block()

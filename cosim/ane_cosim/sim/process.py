@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ane_cosim.sim.tools import tool_environment
 from ane_golden import ToolError
+from ane_golden.tools import tool_environment
 
 BUILD_SECONDS = 3600
 

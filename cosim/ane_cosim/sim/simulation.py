@@ -19,9 +19,10 @@ from ane_cosim.sim import channel, dump, icarus, verilator
 from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.pins import reset
 from ane_cosim.sim.process import Child
-from ane_cosim.sim.tools import Simulator, SimulatorName, tool_environment
+from ane_cosim.sim.tools import Simulator, SimulatorName
 from ane_cosim.tracing.recorder import Recorder
 from ane_golden import InputError, ToolError
+from ane_golden.tools import tool_environment
 
 T = TypeVar("T")
 

@@ -1,9 +1,7 @@
-"""Finds the simulators and checks their versions."""
+"""Finds the simulators and the synthesis tools, and checks their versions."""
 
 import functools
-import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from ane_golden import InputError, ToolError
+from ane_golden.tools import find_tool, install_hint, require_tool, search_path, tool_environment
 
 
 class SimulatorName(StrEnum):
@@ -37,6 +36,7 @@ class _Requirement:
     remedy: str
 
 
+_OLDEST_YOSYS = "0.69"
 _REQUIREMENTS = {
     SimulatorName.VERILATOR: _Requirement(
         "verilator",
@@ -53,19 +53,6 @@ _REQUIREMENTS = {
         "install your system's or conda-forge's `iverilog` package, or run `make env`",
     ),
 }
-
-
-def search_path() -> str:
-    """PATH with this Python's own folder first, so that an environment needs no activation."""
-    return os.environ.get("ANESIM_TOOL_PATH") or os.pathsep.join(
-        [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
-    )
-
-
-def tool_environment() -> dict[str, str]:
-    """The environment for a tool, without the job server of any `make` that started us."""
-    inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
-    return inherited | {"PATH": search_path()}
 
 
 def find_simulator(name: str | None = None) -> Simulator:
@@ -91,32 +78,45 @@ def why_not_verilator() -> str:
     return ""
 
 
+def find_synthesis_tool(name: str) -> Path:
+    """A native Yosys, nextpnr or ecppack if there is one, or else YoWASP's."""
+    native, portable = find_tool(name), find_tool(f"yowasp-{name}")
+    if native and name == "yosys" and _older(_version(native, "-V") or "0", _OLDEST_YOSYS):
+        if not portable:
+            raise ToolError(
+                f"{native} is too old: install Yosys {_OLDEST_YOSYS} or later, or "
+                f"{install_hint('synth')}"
+            )
+        return portable
+    return native or portable or require_tool(name, f"put it on PATH, or {install_hint('synth')}")
+
+
 @functools.cache
 def _probe(name: SimulatorName, path: str) -> Simulator:
+    """`path` is the search path, on which the cached answer depends."""
     if name is SimulatorName.AMARANTH:
         from importlib.metadata import version
 
         return Simulator(name, version("amaranth"), Path(sys.executable))
     needs = _REQUIREMENTS[name]
-    found = shutil.which(needs.command, path=path)
-    if found is None:
-        raise ToolError(f"{needs.command} was not found: {needs.remedy}")
-    installed = _version(found, needs)
-    if _numbers(installed) < _numbers(needs.oldest):
+    found = require_tool(needs.command, needs.remedy)
+    installed = _version(found, needs.version_flag)
+    if installed is None:
+        raise ToolError(f"`{found} {needs.version_flag}` gives no version: {needs.remedy}")
+    if _older(installed, needs.oldest):
         raise ToolError(
             f"{needs.command} {installed} at {found} is too old, cocotb needs {needs.oldest}: "
             f"{needs.remedy}"
         )
     for helper in needs.helpers:
-        if shutil.which(helper, path=path) is None:
-            raise ToolError(f"{needs.command} needs {helper}, which was not found: install it")
-    return Simulator(name, installed, Path(found))
+        require_tool(helper, f"install it, since {needs.command} needs it")
+    return Simulator(name, installed, found)
 
 
-def _version(command: str, needs: _Requirement) -> str:
+def _version(command: Path, flag: str) -> str | None:
     try:
         reply = subprocess.run(
-            [command, needs.version_flag],
+            [command, flag],
             env=tool_environment(),
             capture_output=True,
             text=True,
@@ -125,11 +125,10 @@ def _version(command: str, needs: _Requirement) -> str:
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):
-        reply = ""
-    if match := re.search(r"\d+\.\d+", reply):
-        return match[0]
-    raise ToolError(f"`{command} {needs.version_flag}` gives no version: {needs.remedy}")
+        return None
+    match = re.search(r"\d+\.\d+", reply)
+    return match[0] if match else None
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split("."))
+def _older(version: str, than: str) -> bool:
+    return [*map(int, version.split("."))] < [*map(int, than.split("."))]

@@ -8,8 +8,9 @@ from ane_cosim.progress import Progress
 from ane_fpga.synthesis import flow
 from ane_fpga.synthesis.measure import check_seed
 from ane_fpga.synthesis.resources import Ecp5Resources
-from ane_fpga.synthesis.toolchain import Toolchain, install_hint, toolchain
-from ane_golden import InputError, MismatchError, ToolError, write_atomically
+from ane_fpga.synthesis.toolchain import Toolchain, toolchain
+from ane_golden import InputError, MismatchError, write_atomically
+from ane_golden.tools import missing_extra
 from ane_hdl.config import Config
 
 TOOLS = ["yosys", "nextpnr-ecp5", "ecppack"]
@@ -38,7 +39,7 @@ def build_bitstream(
     try:
         from ane_fpga.board.gateware.ulx3s import build_files
     except ModuleNotFoundError as error:
-        raise ToolError(f"{error.name} is not installed: {install_hint('board')}") from None
+        raise missing_extra("Building a bitstream", "board", error) from None
     check_seed(seed)
     _require_fit(Ecp5Resources.floor(config, memory_bytes), "at least ")
     with toolchain(TOOLS, None if keep is None else Path(keep), progress) as tools:

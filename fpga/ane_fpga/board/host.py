@@ -15,19 +15,18 @@ from ane_cosim.scoreboard import Mismatch, compare, predict
 from ane_cosim.session import request_for
 from ane_fpga.board.link import Link
 from ane_fpga.board.protocol import BAUD, Command
-from ane_fpga.synthesis.toolchain import install_hint
 from ane_golden import (
     InputError,
     Machine,
     Memory,
     MismatchError,
     Program,
-    ToolError,
     load_program,
     place,
 )
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
+from ane_golden.tools import missing_extra
 
 T = TypeVar("T")
 
@@ -73,8 +72,8 @@ class Board:
     def __init__(self, port: str, *, patience: float = 2.0) -> None:
         try:
             import serial
-        except ModuleNotFoundError:
-            raise ToolError(f"pyserial is not installed: {install_hint('board')}") from None
+        except ImportError as error:
+            raise missing_extra("A serial port", "board", error) from None
         try:
             self._port = serial.serial_for_url(
                 port, BAUD, timeout=patience, write_timeout=patience, exclusive=True

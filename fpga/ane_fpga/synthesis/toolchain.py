@@ -1,47 +1,16 @@
 """Finds and runs Yosys, nextpnr and ecppack: native ones if there are any, or YoWASP's."""
 
 import contextlib
-import re
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from ane_cosim.progress import Progress
 from ane_cosim.sim.process import Child
-from ane_cosim.sim.tools import search_path
-from ane_golden import InputError, ToolError
+from ane_cosim.sim.tools import find_synthesis_tool
+from ane_golden import InputError
 
 TOOL_SECONDS = 6 * 3600
-_OLDEST_YOSYS = (0, 69)
-
-
-def install_hint(extra: str) -> str:
-    return f'in a clone of this project, run `pip install ".[{extra}]"`'
-
-
-def find_tool(name: str) -> Path:
-    native, portable = (shutil.which(c, path=search_path()) for c in (name, f"yowasp-{name}"))
-    if native and name == "yosys" and _yosys_release(native) < _OLDEST_YOSYS:
-        if not portable:
-            raise ToolError(
-                f"{native} is too old: install Yosys 0.{_OLDEST_YOSYS[1]} or later, or "
-                f"{install_hint('synth')}"
-            )
-        native = None
-    if found := native or portable:
-        return Path(found).absolute()
-    raise ToolError(f"{name} was not found: put it on PATH, or {install_hint('synth')}")
-
-
-def _yosys_release(command: str) -> tuple[int, ...]:
-    try:
-        banner = subprocess.run([command, "-V"], capture_output=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ()
-    found = re.search(rb"Yosys (\d+)\.(\d+)", banner)
-    return tuple(map(int, found.groups())) if found else ()
 
 
 class Toolchain:
@@ -49,7 +18,7 @@ class Toolchain:
 
     def __init__(self, folder: Path, names: list[str], progress: Progress) -> None:
         self.folder = folder
-        self.paths = {name: find_tool(name) for name in names}
+        self.paths = {name: find_synthesis_tool(name) for name in names}
         self._progress = progress
 
     def run(self, tool: str, *arguments: str) -> None:

@@ -10,12 +10,12 @@ from ane_cosim.tracing import probes
 from ane_cosim.tracing.amaranth_monitor import find_source
 from ane_cosim.tracing.plan import Plan
 from ane_cosim.tracing.request import Tracing
+from ane_golden.regmap.phase import Phase
 from ane_hdl.config import PRESETS
 from ane_hdl.control import controller
 from ane_hdl.engine import Engine
 from ane_hdl.memory.read_port import Reader
 from ane_waveforms.summary import DMA_PATHS
-from ane_waveforms.values import Phase
 
 pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
+from ane_golden.regmap.phase import Phase
 from ane_waveforms.draw import svg
 from ane_waveforms.draw.svg import element, escape
 from ane_waveforms.summary import DMA_PATHS, STALLS, Summary, TaskSummary
-from ane_waveforms.values import Phase
 
 _PHASE_COLOURS = {"FETCH": "#d4a72c", "RUN": svg.GREEN, "SETTLE": "#8250df"}
 _OTHER_PHASES = "#afb8c1"

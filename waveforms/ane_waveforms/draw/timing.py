@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
 from ane_golden import InputError, LimitError
+from ane_golden.regmap.phase import Phase
 from ane_waveforms.draw import svg
 from ane_waveforms.draw.svg import CHARACTER_WIDTH, element, number
 from ane_waveforms.trace import Trace, Window
-from ane_waveforms.values import Phase
 
 MAX_CELLS = 1_000_000
 """Signals times cycles."""

@@ -15,7 +15,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from ane_compiler.errors import ModelError, first_line, missing_extra
+from ane_compiler.errors import ModelError, first_line
 from ane_compiler.importers.coreml import (  # noqa: F401  (importing registers the translators)
     elementwise,
     layers,
@@ -23,6 +23,7 @@ from ane_compiler.importers.coreml import (  # noqa: F401  (importing registers 
 )
 from ane_compiler.importers.coreml.translation import translate
 from ane_compiler.importers.onnx_file import MAX_MODEL_BYTES
+from ane_golden.tools import missing_extra
 
 __all__ = ["read_core_ml"]
 
