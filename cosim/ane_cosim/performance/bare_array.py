@@ -54,6 +54,9 @@ class BareArray(Block):
                 array.activations.eq(operands),
                 array.read_valid.eq(term == index),
                 array.read.first_lane.eq(weights[0]),
+                array.read.slot.eq(0),
+                array.read.second.eq(0),
+                array.start.eq(0),
             ]
             sums.append(array.sums.as_value().xor())
         m.d.sync += time.eq(time + 1)

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ane_hdl.verilog.netlist import Branches, Netlist, Statement
+from ane_hdl.verilog.netlist import Netlist
 from ane_hdl.verilog.nodes import Node, Nodes, Variable
+from ane_hdl.verilog.statements import Branches, Statement
 
 Change = Callable[[Nodes, Node], Node]
 """Makes the faulty version of an expression."""

@@ -1,5 +1,7 @@
 """Words that Verilog or SystemVerilog reserve, and that a signal might be called."""
 
+import re
+
 _WORDS = """
 alias always and assert assign assume automatic before begin bind bins bit break buf byte case
 casex casez cell chandle checker class clocking config const constraint context continue cover
@@ -17,5 +19,12 @@ wand weak while wildcard wire with within wor xnor xor
 _RESERVED = frozenset(_WORDS.split())
 
 
-def identifier(name: str) -> str:
+def legal_name(wanted: str) -> str:
+    name = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_") or "net"
     return f"{name}_" if name in _RESERVED else f"_{name}" if name[0].isdigit() else name
+
+
+def require_identifier(name: str) -> None:
+    """For a name that others rely on, and that therefore cannot be mended."""
+    if name in _RESERVED or not re.fullmatch(r"[A-Za-z_][\w$]*", name, flags=re.ASCII):
+        raise NotImplementedError(f"{name!r} cannot be a name in Verilog")

@@ -9,25 +9,53 @@ from amaranth.hdl._ast import Concat, Operator, Part, Slice, SwitchValue
 from ane_hdl.verilog.nodes import Node, Nodes, Variable
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_WIDEST_PADDING = 1 << 16
+
+INHERITED_RESET = ResetSignal()
+"""What a block's `rst` pin gets from its parent: passing that on is not reading the reset."""
+
+
+def _leaves(description: Any, suffix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(description, Format.Struct):
+        for name, field in description._fields.items():
+            yield from _leaves(field, f"{suffix}__{name}")
+    else:
+        yield suffix, description
+
+
+def _span(description: Any, signal: Signal) -> range | None:
+    """The bits of `signal` that a field's format shows, if it shows them plainly."""
+    if isinstance(description, Format):
+        shown = [chunk[0] for chunk in description._chunks if not isinstance(chunk, str)]
+    else:
+        shown = [description._value]
+    if len(shown) != 1:
+        return None
+    value, low = shown[0], 0
+    while value is not signal:
+        if isinstance(value, Slice):
+            value, low = value.value, low + value.start
+        elif isinstance(value, Operator) and value.operator in ("u", "s"):
+            value = value.operands[0]
+        else:
+            return None
+    return range(low, low + len(shown[0]))
 
 
 def fields_of(signal: Signal) -> list[tuple[str, int]]:
-    """The name suffix and width of each field of a struct, lowest first. Arrays stay packed."""
+    """The name suffix and width of each field of a struct, lowest first.
 
-    def walk(description: Any, suffix: str) -> Iterator[tuple[str, int]]:
-        if isinstance(description, Format.Struct):
-            for name, field in description._fields.items():
-                yield from walk(field, f"{suffix}__{name}")
-        elif isinstance(description, Format.Array | Format.Enum):
-            yield suffix, len(description._value)
-        else:
-            yield suffix, len(description._chunks[0][0])
-
-    if isinstance(signal._format, Format.Struct):
-        fields = [(suffix, width) for suffix, width in walk(signal._format, "") if width]
-        if sum(width for _, width in fields) == len(signal):
-            return fields
-    return [("", len(signal))] if len(signal) else []
+    Arrays stay packed, and so do layouts whose fields overlap, leave gaps or are out of order.
+    """
+    whole, fields, end = [("", len(signal))] if len(signal) else [], [], 0
+    for suffix, description in _leaves(signal._format):
+        span = _span(description, signal)
+        if span is None or (span and span.start != end):
+            return whole
+        if span:
+            fields.append((suffix, len(span)))
+            end = span.stop
+    return fields if end == len(signal) else whole
 
 
 class Lowering:
@@ -39,6 +67,7 @@ class Lowering:
         self.nodes = Nodes()
         self._variables = variables
         self._controls = {ClockSignal: clock, ResetSignal: reset}
+        self.reads_reset = False
         # Keeping each value alive keeps its id unique.
         self._done: dict[tuple[int, int, int], tuple[Value, Node]] = {}
 
@@ -82,6 +111,7 @@ class Lowering:
         if isinstance(value, Signal):
             return n.slice(n.cat([n.var(field) for field in self._variables(value)]), low, width)
         if isinstance(value, ClockSignal | ResetSignal) and value.domain == "sync":
+            self.reads_reset |= isinstance(value, ResetSignal) and value is not INHERITED_RESET
             return n.var(self._controls[type(value)])
         if isinstance(value, Slice):
             return self.bits(value.value, value.start + low, width)
@@ -110,6 +140,8 @@ class Lowering:
         power_of_two = part.stride & part.stride - 1 == 0
         stride_bits = part.stride.bit_length() - 1
         start = part.offset.shift_left(stride_bits) if power_of_two else part.offset * part.stride
+        if reach > len(part.value) + _WIDEST_PADDING:
+            return self.bits(part.value >> start, 0, part.width)
         operand = self.bits(part.value, 0, reach)
         index = self.bits(start, 0, (reach - 1).bit_length())
         return self.nodes.make("part", part.width, operand, index)

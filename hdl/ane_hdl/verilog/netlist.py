@@ -1,36 +1,17 @@
 """Collects one elaborated block into the parts of a Verilog module."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from amaranth.hdl import Fragment, Instance, MemoryInstance, Shape, Signal, Value
 from amaranth.hdl._ast import Assign, Concat, Operator, SignalDict, Slice, Switch
 
-from ane_hdl.verilog.keywords import identifier
+from ane_hdl.verilog.keywords import legal_name
 from ane_hdl.verilog.lowering import Lowering, fields_of
 from ane_hdl.verilog.nodes import Node, Variable
-
-
-@dataclass(eq=False)
-class Store:
-    """`target[low +: value.width] <= value`, in the word `address` if the target is a memory."""
-
-    target: Variable
-    low: int
-    value: Node
-    address: Node | None = None
-
-
-@dataclass(eq=False)
-class Branches:
-    """An if, else-if chain."""
-
-    arms: list[tuple[Node, list["Statement"]]]
-
-
-Statement = Store | Branches
+from ane_hdl.verilog.pins import BlockPort
+from ane_hdl.verilog.statements import Branches, Statement, Store, join_branches, targets_of
 
 
 @dataclass(eq=False)
@@ -41,40 +22,16 @@ class Child:
     connections: dict[str, Node] = field(default_factory=dict)
 
 
-def _stores(statement: Statement) -> Iterator[Variable]:
-    if isinstance(statement, Store):
-        yield statement.target
-    else:
-        for _, body in statement.arms:
-            for inner in body:
-                yield from _stores(inner)
-
-
-def _join_branches(statements: list[Statement]) -> list[Statement]:
-    """Joins plain `if`s on one condition, unless that would reorder stores to one register."""
-    joined: list[Statement] = []
-    open_ifs: dict[Node, tuple[int, list[Statement]]] = {}
-    last_store: dict[Variable, int] = {}
-    for statement in statements:
-        targets, place = set(_stores(statement)), len(joined)
-        if isinstance(statement, Branches) and len(statement.arms) == 1:
-            condition, body = statement.arms[0]
-            earlier = open_ifs.get(condition)
-            if earlier and all(last_store.get(target, 0) <= earlier[0] for target in targets):
-                place = earlier[0]
-                earlier[1].extend(body)
-            else:
-                open_ifs[condition] = (place, body)
-        if place == len(joined):
-            joined.append(statement)
-        last_store |= dict.fromkeys(targets, place)
-    return joined
+def flatten(fragment: Fragment, name: str = "") -> Iterator[tuple[str, Fragment]]:
+    yield name, fragment
+    for inner, inner_name, _ in fragment.subfragments:
+        yield from flatten(inner, "_".join(filter(None, (name, inner_name or "unit"))))
 
 
 class Netlist:
     """A fragment with its plain submodules flattened into it; instances stay instances."""
 
-    def __init__(self, fragment: Fragment, ports: list[tuple[str, bool, Signal]]) -> None:
+    def __init__(self, fragment: Fragment, ports: list[BlockPort]) -> None:
         self._taken: set[str] = set()
         self._fields: Any = SignalDict()
         clock, self.reset = Variable(self.claim("clk"), 1), Variable(self.claim("rst"), 1)
@@ -90,31 +47,37 @@ class Netlist:
         self.children: list[Child] = []
         self.connections: set[Variable] = set()
         """Wires that exist only because a memory's or a child's input is a signal."""
+        self.drivers: dict[Variable, list[str]] = {}
 
-        for name, is_input, signal in ports:
-            self.ports |= dict.fromkeys(self._variables(signal, name), is_input)
-        fragments = list(self._flatten(fragment, ""))
+        for port in ports:
+            variables = self._variables(port.signal, port.name)
+            self.ports |= dict.fromkeys(variables, port.is_input)
+            self._drive(variables if port.is_input else [], "the input port")
+        fragments = list(flatten(fragment))
         statements: list[Statement] = []
         for name, part in fragments:
             if isinstance(part, Instance):
                 self._name_child(name, part)
             elif isinstance(part, MemoryInstance):
                 self._name_memory_ports(name, part)
-        for _, part in fragments:
-            statements += self._logic(part)
+        for name, part in fragments:
+            if not isinstance(part, Instance):
+                statements += self._logic(name, part)
         for name, part in fragments:
             if isinstance(part, MemoryInstance):
                 statements += self._memory(name, part)
         for child, part in zip(
             self.children, (p for _, p in fragments if isinstance(p, Instance)), strict=True
         ):
-            for port, (value, _) in part.ports.items():
+            for pin, (value, _) in part.ports.items():
                 if len(value):
-                    child.connections[identifier(port)] = self._lower.whole(value)
-        self.statements = _join_branches(statements)
+                    child.connections[pin] = self._lower.whole(value)
+        self.statements = join_branches(statements)
+        self.signals: list[Signal] = list(self._fields)
+        self.reads_reset = self._lower.reads_reset
 
     def claim(self, wanted: str) -> str:
-        base = name = identifier(re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_") or "net")
+        base = name = legal_name(wanted)
         number = 1
         while name in self._taken:
             number += 1
@@ -124,6 +87,8 @@ class Netlist:
 
     def _variables(self, signal: Signal, name: str | None = None) -> list[Variable]:
         if signal not in self._fields:
+            if signal.attrs:
+                raise NotImplementedError(f"cannot write the attributes of {signal.name}")
             variables, init = [], signal.init
             for suffix, width in fields_of(signal):
                 full = self.claim((name or signal.name) + suffix)
@@ -132,10 +97,9 @@ class Netlist:
             self._fields[signal] = variables
         return list(self._fields[signal])
 
-    def _flatten(self, fragment: Fragment, name: str) -> Iterator[tuple[str, Fragment]]:
-        yield name, fragment
-        for inner, inner_name, _ in fragment.subfragments:
-            yield from self._flatten(inner, "_".join(filter(None, (name, inner_name or "unit"))))
+    def _drive(self, variables: Iterable[Variable], driver: str) -> None:
+        for variable in variables:
+            self.drivers.setdefault(variable, []).append(driver)
 
     def _name_connection(self, value: Value, name: str) -> None:
         if isinstance(value, Signal) and value not in self._fields:
@@ -143,7 +107,7 @@ class Netlist:
 
     def _name_memory_ports(self, name: str, memory: MemoryInstance) -> None:
         for port in memory._read_ports:
-            self._variables(port._data, f"{name}__data")
+            self._drive(self._variables(port._data, f"{name}__data"), f"the memory {name}")
         for port in memory._write_ports:
             self._name_connection(port._data, f"{name}__write_data")
         for role, ports in (("read", memory._read_ports), ("write", memory._write_ports)):
@@ -155,24 +119,28 @@ class Netlist:
         """A memory port's `if`, on what drives its enable, so that it can join others."""
         if condition.op == "var" and (enable := condition.variable) in self.connections:
             assert enable is not None
-            condition = self.wires.get(enable) or self.nodes.const(enable.init, 1)
+            idle = condition if enable in self.drivers else self.nodes.const(enable.init, 1)
+            condition = self.wires.get(enable, idle)
         return body if condition is self.nodes.const(1, 1) else [Branches([(condition, body)])]
 
     def _name_child(self, name: str, instance: Instance) -> None:
         self.children.append(Child(instance.type, self.claim(name), dict(instance.parameters)))
         for port, (value, direction) in instance.ports.items():
             signal = value.value if isinstance(value, Slice) else value
-            if not isinstance(signal, Signal):
-                continue
-            wire_name = f"{name}__{port if signal is value else signal.name}"
-            if direction == "o":
-                self.child_outputs |= dict.fromkeys(self._variables(signal, wire_name))
-            else:
-                self._name_connection(signal, wire_name)
+            if isinstance(signal, Signal):
+                wire_name = f"{name}__{port if signal is value else signal.name}"
+                (self._variables if direction == "o" else self._name_connection)(signal, wire_name)
+            for variable, _, width in self._spans(value) if direction == "o" else []:
+                if width != variable.width:
+                    raise NotImplementedError(f"{name}.{port} drives only part of {variable.name}")
+                self.child_outputs[variable] = None
+                self._drive([variable], f"{name}.{port}")
 
     def _memory(self, name: str, memory: MemoryInstance) -> list[Statement]:
         n, data = self.nodes, memory._data
         array = Variable(self.claim(name), Shape.cast(data.shape).width)
+        if not array.width * data.depth:
+            raise NotImplementedError(f"the memory {name} holds no bits")
         self.memories[array], self.attributes[array] = data.init._raw, memory._attrs
 
         def address_of(port: Any) -> Node:
@@ -181,8 +149,6 @@ class Netlist:
 
         statements: list[Statement] = []
         for port in memory._read_ports:
-            if port._transparent_for or port._domain not in ("comb", "sync"):
-                raise NotImplementedError(f"{name} has a read port that is transparent or not sync")
             word = n.make("word", array.width, address_of(port), variable=array)
             stores = list(self._targets(port._data, word))
             if port._domain == "comb":
@@ -205,12 +171,14 @@ class Netlist:
             statements += self._when(n.any(enables), body)
         return statements
 
-    def _logic(self, fragment: Fragment) -> list[Statement]:
-        if unknown := set(fragment.statements) - {"comb", "sync"}:
-            raise NotImplementedError(f"a block has one clock domain, not {', '.join(unknown)}")
-        self.wires |= self._settle(self._statements(fragment.statements.get("comb", [])), {})
+    def _logic(self, name: str, fragment: Fragment) -> list[Statement]:
+        wires = self._settle(self._statements(fragment.statements.get("comb", [])), {})
         statements = self._statements(fragment.statements.get("sync", []))
-        self.registers |= dict.fromkeys(v for statement in statements for v in _stores(statement))
+        registers = dict.fromkeys(v for statement in statements for v in targets_of(statement))
+        self.wires |= wires
+        self.registers |= registers
+        self._drive(wires, f"comb logic in {name or 'the block'}")
+        self._drive(registers, f"sync logic in {name or 'the block'}")
         return statements
 
     def _spans(self, target: Value) -> list[tuple[Variable, int, int]]:
@@ -276,7 +244,7 @@ class Netlist:
                 values[statement.target] = n.cat([kept[0], statement.value, kept[1]])
                 continue
             arms = [(test, self._settle(body, outer | values)) for test, body in statement.arms]
-            for variable in dict.fromkeys(_stores(statement)):
+            for variable in dict.fromkeys(targets_of(statement)):
                 result = unchanged = current(variable)
                 for test, changed in reversed(arms):
                     result = n.mux(test, changed.get(variable, unchanged), result)

@@ -3,6 +3,7 @@
 Verilog widens operands by context, and Amaranth by rule; with no widening left, they agree.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -34,6 +35,9 @@ class Nodes:
 
     def __init__(self) -> None:
         self._known: dict[object, Node] = {}
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._known.values())
 
     def make(
         self, op: str, width: int, *args: Node, number: int = 0, variable: Variable | None = None

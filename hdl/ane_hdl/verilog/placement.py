@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ane_hdl.verilog.netlist import Netlist, Statement, Store
+from ane_hdl.verilog.netlist import Netlist
 from ane_hdl.verilog.nodes import Node, Variable
+from ane_hdl.verilog.statements import Statement, Store
 
 Scope = tuple[int, ...]
 """The ids of the nested branch bodies round a statement. Empty for the module itself."""

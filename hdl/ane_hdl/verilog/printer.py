@@ -1,11 +1,15 @@
 """Prints a netlist as a Verilog-2005 module."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 
-from ane_hdl.verilog.netlist import Branches, Child, Netlist, Statement, Store
+from amaranth.hdl import Const
+
+from ane_hdl.verilog.netlist import Child, Netlist
 from ane_hdl.verilog.nodes import Node, Variable
 from ane_hdl.verilog.placement import Placement
+from ane_hdl.verilog.statements import Branches, Statement, Store
 
 _COLUMNS = 100
 _LONGEST_UNROLLED = 64
@@ -27,6 +31,21 @@ def _literal(value: int, width: int) -> str:
     return f"{width}'d{value}" if value < 256 else f"{width}'h{value:x}"
 
 
+def _setting(value: object) -> str:
+    """The value of a parameter or an attribute."""
+    if isinstance(value, str):
+        plain = (b for b in range(32, 127) if b not in b'"\\')
+        characters = {byte: chr(byte) for byte in plain}
+        return '"' + "".join(characters.get(b, f"\\{b:03o}") for b in value.encode()) + '"'
+    if isinstance(value, int) and abs(value) < 2**31:
+        return str(int(value))
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(value)
+    if isinstance(value, int | Const) and (width := len(constant := Const.cast(value))):
+        return f"{width}'{'s' * constant.shape().signed}h{constant.value % 2**width:x}"
+    raise NotImplementedError(f"cannot write the parameter or attribute {value!r} as Verilog")
+
+
 def _wrapped(depth: int, text: str) -> list[str]:
     indent = "  " * depth
     if len(indent) + len(text) <= _COLUMNS:
@@ -46,11 +65,10 @@ class Printer:
         self._netlist = netlist
         self._placement = Placement(netlist)
 
-    def module(self, name: str, comment: str) -> str:
+    def module(self, name: str) -> str:
         netlist = self._netlist
         ports = [self._port(port, is_input) for port, is_input in netlist.ports.items()]
-        header = [f"// {line}".rstrip() for line in comment.splitlines()]
-        header += [f"module {name} (", ",\n".join(f"  {port}" for port in ports), ");"]
+        header = [f"module {name} (", ",\n".join(f"  {port}" for port in ports), ");"]
         sections = [
             [*header, *self._declarations()],
             [*self._assignments()],
@@ -83,7 +101,7 @@ class Printer:
     def _memory(self, array: Variable, words: list[int]) -> Iterator[str]:
         index = self._netlist.claim(f"{array.name}_index")
         for name, value in self._netlist.attributes[array].items():
-            yield f'  (* {name} = "{value}" *)'
+            yield f"  (* {name} = {_setting(value)} *)"
         yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
         fill = [
             f"  integer {index};",
@@ -110,7 +128,7 @@ class Printer:
             yield from _wrapped(1, f"{start}{name} = {self._definition(name, node)};")
 
     def _child(self, child: Child) -> Iterator[str]:
-        parameters = ", ".join(f".{name}({value})" for name, value in child.parameters.items())
+        parameters = ", ".join(f".{k}({_setting(v)})" for k, v in child.parameters.items())
         yield f"  {child.module} {f'#({parameters}) ' if parameters else ''}{child.name} ("
         for index, (port, node) in enumerate(child.connections.items(), 1):
             comma = "," if index < len(child.connections) else ""

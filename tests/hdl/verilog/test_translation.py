@@ -8,7 +8,20 @@ from functools import partial
 
 import pytest
 from amaranth.back import verilog as amaranth_verilog
-from amaranth.hdl import Array, Cat, ClockDomain, Const, Module, Mux, Shape, Signal, Value
+from amaranth.hdl import (
+    Array,
+    Cat,
+    ClockDomain,
+    Const,
+    EnableInserter,
+    Instance,
+    Module,
+    Mux,
+    ResetInserter,
+    Shape,
+    Signal,
+    Value,
+)
 from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator
@@ -36,12 +49,11 @@ NAMES = ["x", "x", "reg", "clk", "wire", "logic", "2nd", "a b", "é", "x_t", "up
 
 
 class RandomLogic(Block):
-    """Random wires, registers and a memory, all of which are outputs."""
+    """Random wires, registers, a memory and perhaps another such block; all are outputs."""
 
-    module_name = "random_logic"
-
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, seed, nested=False):
+        self.seed, self.nested = seed, nested
+        self.module_name = "random_part" if nested else "random_logic"
         super().__init__({"i": In(96), "o": Out(2048)})
 
     def build(self, m):
@@ -58,11 +70,17 @@ class RandomLogic(Block):
         write = store.write_port(granularity=r.choice([4, 12]))
         late, early = store.read_port(), store.read_port(domain="comb")
         for port in (write.addr, write.data, write.en, late.addr, late.en, early.addr):
-            m.d.comb += port.eq(self.expression(1))
+            m.d[r.choice(["comb", "comb", "sync"])] += port.eq(self.expression(1))
         # Amaranth's simulator resets a read port's data; its Verilog and ours do not.
         has_read = Signal()
         m.d.sync += has_read.eq(has_read | late.en)
         self.known += [Mux(has_read, late.data, 0), early.data]
+
+        if not self.nested and self.seed % 4 == 0:
+            m.submodules.part = part = RandomLogic(self.seed + 10**6, nested=True)
+            part.cleared_by(self.i[:3].all())
+            m.d.comb += part.i.eq(self.i ^ Cat(registers))
+            self.known += [self.span(part.o[:900])[:33] for _ in range(6)]
 
         for _ in range(20):
             wire = self.signal()
@@ -72,8 +90,11 @@ class RandomLogic(Block):
             wires = [self.signal(), self.signal()]
             self.statements(m, "comb", wires, 2)
             self.known += wires
+        clocked = Module()
+        inserter = r.choice([None, None, EnableInserter, ResetInserter])
+        m.submodules.clocked = inserter(self.i[5] ^ self.i[6])(clocked) if inserter else clocked
         for _ in range(4):
-            self.statements(m, "sync", registers, 2)
+            self.statements(clocked, "sync", registers, 2)
         m.d.comb += [*self.pending, self.o.eq(Cat(self.known))]
 
     def shape(self):
@@ -115,6 +136,7 @@ class RandomLogic(Block):
             lambda: a.replicate(count % 3),
             lambda: Mux(a, b, c),
             lambda: self.selectable(a).bit_select(amount, count),
+            lambda: self.selectable(a).bit_select(Cat(amount, Const(0, 20), self.i[9]), count),
             lambda: self.selectable(a).word_select(amount, count + 1),
             lambda: Value.cast(Array([a, c, ~a, 1, c + 1][: count + 1])[amount]),
             lambda: amount.matches(self.pattern(amount), self.pattern(amount)),
@@ -239,6 +261,39 @@ def test_random_logic_behaves_as_on_amaranths_simulator(seed, tmp_path):
     vectors = list(stimulus(96, 60))
     ours = by_our_writer(RandomLogic(seed), vectors, tmp_path)
     assert not first_difference(ours, on_amaranth(RandomLogic(seed), vectors))
+
+
+class Sketch(Block):
+    module_name = "sketch"
+
+    def __init__(self, body, i=8):
+        self.body = body
+        super().__init__({"i": In(i), "o": Out(64)})
+
+    def build(self, m):
+        self.body(m, self)
+
+
+def test_an_instance_gets_its_parameters_and_drives_a_concatenation(tmp_path):
+    def body(m, block):
+        low, high = Signal(40), Signal(24)
+        settings = {"p_TEXT": '"\\', "p_BIG": 2**39 + 1, "p_LESS": Const(-2, 3)}
+        m.submodules.own = Instance("own", o_y=Cat(low, high), **settings)
+        m.d.comb += block.o.eq(Cat(low, high))
+
+    own = """module own #(parameter TEXT = 0, BIG = 0, LESS = 0) (output [63:0] y);
+        wire [7:0] less = LESS;
+        assign y = {less, TEXT[15:0], BIG[39:0]};
+    endmodule"""
+    block = Sketch(body)
+    text = emit(block)["ane_sketch"] + own
+    assert on_icarus(text, "ane_sketch", block, [(0, 0)], tmp_path) == ["fe225c8000000001"]
+
+
+def test_fields_out_of_order_stay_packed():
+    fields = {"high": data.Field(4, 4), "low": data.Field(4, 0)}
+    text = emit(Sketch(lambda m, block: None, data.FlexibleLayout(8, fields)))["ane_sketch"]
+    assert "input wire [7:0] i," in text
 
 
 BLOCKS = {
