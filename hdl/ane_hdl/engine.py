@@ -6,13 +6,14 @@ from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Member, Out, connect
 from amaranth.utils import exact_log2
 
+from ane_golden.regmap.phase import Phase
 from ane_hdl.config import Config
 from ane_hdl.control.checker import Checker
-from ane_hdl.control.controller import HEADER_FIELDS, Controller, Phase
+from ane_hdl.control.controller import HEADER_FIELDS, Controller
 from ane_hdl.control.counters import Counters
 from ane_hdl.control.descriptor_dma import DescriptorDma
 from ane_hdl.control.host_port import AXI_LITE_PORTS, HostPort
-from ane_hdl.control.manager import Manager
+from ane_hdl.control.host_registers import HostRegisters
 from ane_hdl.control.planner import Planner
 from ane_hdl.datapath import Datapath
 from ane_hdl.lib.block import Block
@@ -64,7 +65,7 @@ class Engine(Block):
         m.submodules.controller = controller = Controller()
         phase = controller.phase
         m.submodules.host_port = host_port = HostPort()
-        m.submodules.manager = manager = Manager(config)
+        m.submodules.host_registers = registers = HostRegisters(config)
         m.submodules.descriptor_dma = descriptor = DescriptorDma(config)
         m.submodules.task_checker = checker = Checker(config).cleared_by(phase != Phase.CHECK)
         m.submodules.planner = planner = Planner(config)
@@ -78,10 +79,10 @@ class Engine(Block):
             m.d.comb += inner.eq(outer) if port.flow == In else outer.eq(inner)
         self._wire_master(m, read_port, write_port)
 
-        connect(m, host_port.bus, manager.bus)
-        connect(m, manager.submission, controller.submission)
-        connect(m, controller.outcome, manager.outcome)
-        connect(m, controller.bar_port, manager.bar_port)
+        connect(m, host_port.bus, registers.bus)
+        connect(m, registers.submission, controller.submission)
+        connect(m, controller.outcome, registers.outcome)
+        connect(m, controller.bar_port, registers.bar_port)
         connect(m, descriptor.task, checker.task, planner.task)
         connect(m, controller.bars, checker.bars, planner.bars)
         connect(m, planner.job, datapath.job)
@@ -93,7 +94,7 @@ class Engine(Block):
 
         m.d.sync += read_port.discard.eq((phase != Phase.FETCH) & (phase != Phase.RUN))
         m.d.comb += [
-            self.irq.eq(manager.irq),
+            self.irq.eq(registers.irq),
             descriptor.start.eq(phase == Phase.START),
             descriptor.stop.eq((phase != Phase.START) & (phase != Phase.FETCH)),
             descriptor.address.eq(controller.descriptor.address),
@@ -116,11 +117,11 @@ class Engine(Block):
             counters.activity.eq(datapath.activity),
             counters.read_beats.eq(read_port.arrived),
             counters.write_beat.eq(fires(write_port.w)),
-            counters.task.eq(manager.log_task),
-            counters.counter.eq(manager.log_counter),
-            manager.logged.eq(counters.logged),
-            manager.logging.eq(counters.busy),
-            manager.log_value.eq(counters.value),
+            counters.task.eq(registers.log_task),
+            counters.counter.eq(registers.log_counter),
+            registers.logged.eq(counters.logged),
+            registers.logging.eq(counters.busy),
+            registers.log_value.eq(counters.value),
         ]
 
     def _wire_master(self, m: Module, read_port: ReadPort, write_port: WritePort) -> None:

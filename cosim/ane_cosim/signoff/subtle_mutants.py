@@ -87,7 +87,7 @@ SUBTLE_MUTANTS = {
         ),
         (
             "equal priorities favour the higher queue",
-            "ane_scheduler",
+            "ane_queue_arbiter",
             r".*: \w+priority < \w+priority",
             operator("<="),
         ),

@@ -13,8 +13,8 @@ from amaranth.hdl import Value
 
 from ane_golden.descriptor import FIELDS
 from ane_golden.regmap.modes import TableWord
+from ane_golden.regmap.phase import Phase
 from ane_hdl.config import Config
-from ane_hdl.control.controller import Phase
 from ane_hdl.control.host_port import AXI_LITE_PORTS
 from ane_hdl.core.lane import PRODUCT_LATENCY
 from ane_hdl.engine import axi_ports
@@ -202,9 +202,11 @@ def _finishing(config: Config) -> Iterator[Probe]:
         yield Probe(f"table.segment{at}", 6, words, _segment, detail=True)
         yield Probe(f"table.fraction{at}", 32, words + offset, _fraction, detail=True)
 
-    yield from _stage("result", "datapath.values.o__valid", "datapath.values.o__ready")
-    yield from _place("result", "datapath.places.o__payload__")
-    yield from _elements("result", "datapath.values.o__payload", config.drain)
+    yield from _stage(
+        "result", "datapath.collector.values.o__valid", "datapath.collector.values.o__ready"
+    )
+    yield from _place("result", "datapath.collector.places.o__payload__")
+    yield from _elements("result", "datapath.collector.values.o__payload", config.drain)
 
 
 def _fields(prefix: str, *names: str) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """Steps through a submission's tasks."""
 
 from amaranth.hdl import Array, Module, Signal
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import BAR_COUNT, Fault
+from ane_golden.regmap.phase import Phase
 from ane_golden.regmap.task import HEADER_WORDS
 from ane_hdl.control import planner
 from ane_hdl.control.task_registers import Bars
@@ -24,19 +25,6 @@ _HEADER_PORTS = {
     **{f"{name}_bar": In(range(BAR_COUNT)) for name in Bars.members},
 }
 HEADER_FIELDS = tuple(_HEADER_PORTS)
-
-
-class Phase(enum.Enum, shape=4):  # type: ignore[call-arg]
-    IDLE = 0
-    START = 1
-    FETCH = 2
-    BARS = 3
-    CHECK = 4
-    PLAN = 5
-    RUN = 6
-    SETTLE = 7  # the bus bursts finish
-    NEXT = 8
-    REPORT = 9
 
 
 class Controller(Block):

@@ -6,8 +6,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ane_golden.regmap.host import COUNTERS
+from ane_golden.regmap.phase import Phase
 from ane_hdl.config import Config
-from ane_hdl.control.controller import Phase
 from ane_hdl.job import Activity
 from ane_hdl.lib.block import Block
 from ane_hdl.memory.read_port import Reader

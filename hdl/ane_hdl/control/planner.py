@@ -32,14 +32,9 @@ from ane_hdl.job import (
     strided,
 )
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.pipeline import pack
+from ane_hdl.lib.pipeline import changed, pack
 
 LATENCY = 3
-
-
-def _changed(value: Any, **fields: Any) -> Any:
-    layout = value.shape()
-    return pack(layout, **{name: value[name] for name, _ in layout} | fields)
 
 
 class Planner(Block):
@@ -130,8 +125,8 @@ class Planner(Block):
         return [
             job.sources[0].eq(d.source1()),
             # A type-4 source is two tensors of one row each: the operands, then the gains.
-            second.eq(_changed(source2, broadcast_h=source2.broadcast_h | d.has_gain)),
-            job.sources[2].eq(_changed(second, base=second.base + second.row_stride)),
+            second.eq(changed(source2, broadcast_h=source2.broadcast_h | d.has_gain)),
+            job.sources[2].eq(changed(second, base=second.base + second.row_stride)),
             job.result.eq(d.result()),
             job.encodings[0].eq(d.encoding("source1")),
             job.encodings[1].eq(Mux(d.has_source2, d.encoding("source2"), d.encoding("source1"))),
@@ -208,8 +203,8 @@ class Planner(Block):
         return [
             job.loops.eq(loops),
             *(axis.eq(pack(Axis, input=n, output=n, kernel=1, stride=1)) for axis, n in sizes),
-            job.sources[0].eq(_changed(source, **plain)),
-            job.result.eq(_changed(d.kept_source(), **plain)),
+            job.sources[0].eq(changed(source, **plain)),
+            job.result.eq(changed(d.kept_source(), **plain)),
             *(port.eq(encoding) for port in job.encodings),
             job.kernel.eq(0),
             job.planar.eq(_add_only()),

@@ -5,8 +5,8 @@ from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import Sum, Term
-from ane_hdl.lib.pipeline import wire
+from ane_hdl.lib.formats import SUM_BITS, Sum, Term
+from ane_hdl.lib.pipeline import pack, wire
 
 
 class Accumulator(Block):
@@ -26,7 +26,7 @@ class Accumulator(Block):
                 "valid": In(1),
                 "first": In(1),
                 **({"slot": In(range(slots))} if slots > 1 else {}),
-                "start": In(signed(32)),
+                "start": In(signed(SUM_BITS)),
                 "term": In(Term),
                 "sum": Out(Sum),
             }
@@ -40,12 +40,13 @@ class Accumulator(Block):
         stuck = wire(m, "stuck", stored.saturated & ~self.first)
 
         # -(magnitude + round_up) is ~magnitude + ~round_up, so one carry chain does both signs.
-        addend = Cat(term.magnitude ^ term.negative.replicate(31), term.negative).as_signed()
-        total = wire(m, "total", value + addend + (term.round_up ^ term.negative), signed(33))
+        addend = (Cat(term.magnitude, 0) ^ term.negative.replicate(SUM_BITS)).as_signed()
+        carry = term.round_up ^ term.negative
+        total = wire(m, "total", value + addend + carry, signed(SUM_BITS + 1))
 
-        saturated = stuck | term.overflow | (total[32] != total[31])
+        saturated = stuck | term.overflow | (total[-1] != total[-2])
         negative = Mux(stuck, stored.negative, term.negative)
-        m.d.comb += updated.eq(Cat(total[:32], saturated, negative))
+        m.d.comb += updated.eq(pack(Sum, value=total, saturated=saturated, negative=negative))
         with m.If(self.valid):
             m.d.sync += self.sum.eq(updated)
 

@@ -1,6 +1,6 @@
 """One core: kernel memory, its decoder, and the lanes."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -13,7 +13,7 @@ from ane_hdl.core.mac_array import RESULT_SLOTS, Mac, MacArray
 from ane_hdl.job import CoefficientBlock, KernelSettings
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import INTEGER_EXPONENT, Byte, Operand, Sum, to_operand
-from ane_hdl.lib.pipeline import Pipeline, record
+from ane_hdl.lib.pipeline import Pipeline, pack, record
 
 ACTIVATION_DELAY = 7
 """Cycles from a command to the activations that it multiplies: the gather's latency."""
@@ -84,8 +84,7 @@ class Core(Block):
             m.d.sync += bias_low.eq(value)
         loads_bias = self.settings.integer & (command.op == Op.BIAS)
         p.stage(mac=self._decode(m, command, value), start=Mux(loads_bias, Cat(bias_low, value), 0))
-        while p.latency < ACTIVATION_DELAY:
-            p.stage()
+        p.wait_until(ACTIVATION_DELAY)
         m.d.comb += [array.mac.eq(Mux(p.valid, p.mac, 0)), array.start.eq(p.start)]
 
     def _decode(self, m: Module, command: data.View, value: Value) -> data.View:
@@ -98,7 +97,9 @@ class Core(Block):
         half = Mux(is_acc_bias, settings.acc_bias, half)
         pair = Mux(is_weight, Mux(settings.stored, value, 0x0101), 0)
         byte, byte2 = self._byte(pair[:8]), self._byte(pair[8:])
-        whole = Cat(byte.magnitude, Const(0, 3), Const(INTEGER_EXPONENT, 5), byte.negative)
+        whole = pack(
+            Operand, mantissa=byte.magnitude, exponent=INTEGER_EXPONENT, negative=byte.negative
+        )
 
         odd, whole_bias = command.channel[0], is_bias & command.upper
         return record(
@@ -117,7 +118,7 @@ class Core(Block):
 
     def _byte(self, bits: Value) -> data.View:
         negative = self.settings.signed & bits[7]
-        return Byte(Cat(Mux(negative, -bits, bits)[:8], negative))
+        return pack(Byte, magnitude=Mux(negative, -bits, bits), negative=negative)
 
     def _hold_scales(self, m: Module, valid: Value, command: data.View, value: Value) -> None:
         """A tile's scales arrive before its sums have slots, so they have twice the room."""

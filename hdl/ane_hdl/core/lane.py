@@ -1,24 +1,45 @@
 """The MAC lane: one output pixel's multiplier and accumulators."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, signed
+from amaranth.hdl import Const, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import MAX_CHUNK_CHANNELS
 from ane_hdl.core.accumulator import Accumulator
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import Byte, Operand, Sum, Term
-from ane_hdl.lib.pipeline import wire
+from ane_hdl.lib.formats import (
+    HALF_BIAS,
+    HALF_PRECISION,
+    STEP_EXPONENT,
+    SUM_BITS,
+    SUM_POINT,
+    Byte,
+    Operand,
+    Sum,
+    Term,
+)
+from ane_hdl.lib.pipeline import pack, wire
 
 PRODUCT_LATENCY = 2
-DROP_BELOW = 14
-"""A product is dropped if its operands' exponent fields sum to less: ea + eb < -16."""
+
+_Product = data.StructLayout(
+    {"mantissa": 2 * HALF_PRECISION, "exponent": Operand["exponent"].width + 1, "negative": 1}
+)
+"""±mantissa * 2^(exponent - STEP_EXPONENT) accumulator steps."""
+_ByteProduct = data.StructLayout({"magnitude": 2 * Byte["magnitude"].width, "negative": 1})
+
+DROP_BELOW = 2 * HALF_BIAS - SUM_POINT
+"""A product with a lower exponent is dropped: the operands' leading bits give less than a step."""
+_ALWAYS_FITS = STEP_EXPONENT + Term["magnitude"].width - _Product["mantissa"].width
+_TOP_EXPONENT = 2 ** _Product["exponent"].width - 1
 
 
 def control_signature(slots: int) -> wiring.Signature:
     """What an accumulator does with the product that reaches it in this cycle."""
     slot = {"slot": Out(range(slots))} if slots > 1 else {}
-    return wiring.Signature({"valid": Out(1), "first": Out(1), **slot, "start": Out(signed(32))})
+    return wiring.Signature(
+        {"valid": Out(1), "first": Out(1), **slot, "start": Out(signed(SUM_BITS))}
+    )
 
 
 class Lane(Block):
@@ -61,34 +82,36 @@ class Lane(Block):
 
     def _float_term(self, m: Module) -> data.View:
         a, w = self.activation, self.weight
-        raw = _register("raw", {"product": 22, "exponent": 6, "negative": 1})
-        term = _register("term", Term.members)
-
-        # The product is worth 2^(exponent - 34) steps; keep one more bit, to round with.
-        halves = raw.product.shift_left(30) >> ~raw.exponent
-        kept = wire(m, "kept", Mux(raw.exponent < DROP_BELOW, 0, halves[:32]))
-        fitting_bits = Const(2**24 - 1, 24) >> (raw.exponent - 41)[:5]
-        overflow = (raw.exponent > 43) & (raw.product & ~fitting_bits).any()
-
+        raw = Signal(_Product, reset_less=True)
+        term = Signal(Term, reset_less=True)
+        product = pack(
+            _Product,
+            mantissa=a.mantissa * w.mantissa,
+            exponent=a.exponent + w.exponent,
+            negative=a.negative ^ w.negative,
+        )
+        # In half steps, to round with: placed as for the top exponent, then shifted down.
+        halves = raw.mantissa.shift_left(_TOP_EXPONENT - STEP_EXPONENT + 1) >> ~raw.exponent
+        kept = wire(m, "kept", Mux(raw.exponent < DROP_BELOW, 0, halves[:SUM_BITS]))
+        excess = (raw.exponent - _ALWAYS_FITS)[: len(a.exponent)]
+        fitting_bits = ~Const(0, len(raw.mantissa)) >> excess
+        overflow = (raw.exponent > _ALWAYS_FITS) & (raw.mantissa & ~fitting_bits).any()
+        aligned = pack(
+            Term, magnitude=kept[1:], round_up=kept[0], negative=raw.negative, overflow=overflow
+        )
         with m.If(self.busy):
-            m.d.sync += [
-                raw.eq(
-                    Cat(a.mantissa * w.mantissa, a.exponent + w.exponent, a.negative ^ w.negative)
-                ),
-                term.eq(Cat(kept[1:], kept[0], raw.negative, overflow)),
-            ]
+            m.d.sync += [raw.eq(product), term.eq(aligned)]
         return term
 
     def _byte_term(self, m: Module) -> data.View:
         a, w = self.activation, self.weight2
-        raw = _register("raw2", {"product": 16, "negative": 1})
-        term = _register("term2", {"product": 16, "negative": 1})
+        raw2 = Signal(_ByteProduct, reset_less=True)
+        term2 = Signal(_ByteProduct, reset_less=True)
+        magnitude = a.mantissa[: len(w.magnitude)] * w.magnitude
+        product = pack(_ByteProduct, magnitude=magnitude, negative=a.negative ^ w.negative)
         with m.If(self.busy2):
-            m.d.sync += [
-                raw.eq(Cat(a.mantissa[:8] * w.magnitude, a.negative ^ w.negative)),
-                term.eq(raw),
-            ]
-        return Term(Cat(term.product, Const(0, 16), term.negative, 0))
+            m.d.sync += [raw2.eq(product), term2.eq(raw2)]
+        return pack(Term, magnitude=term2.magnitude, negative=term2.negative)
 
     @staticmethod
     def _accumulate(
@@ -99,7 +122,3 @@ class Lane(Block):
         for port in control.signature.members:
             m.d.comb += getattr(accumulator, port).eq(getattr(control, port))
         m.d.comb += [accumulator.term.eq(term), total.eq(accumulator.sum)]
-
-
-def _register(name: str, members: dict[str, int]) -> data.View:
-    return Signal(data.StructLayout(members), name=name, reset_less=True)

@@ -9,7 +9,7 @@ from ane_golden.regmap.modes import MAX_CHUNK_CHANNELS
 from ane_hdl.config import Config
 from ane_hdl.core.lane import PRODUCT_LATENCY, Lane
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import Byte, Operand, Sum
+from ane_hdl.lib.formats import SUM_BITS, Byte, Operand, Sum
 from ane_hdl.lib.lane_select import select_lanes
 from ane_hdl.lib.pipeline import Pipeline
 
@@ -54,7 +54,7 @@ class MacArray(Block):
         super().__init__(
             {
                 "mac": In(Mac),
-                "start": In(signed(32)),
+                "start": In(signed(SUM_BITS)),
                 "activations": In(data.ArrayLayout(Operand, config.lanes)),
                 "read_valid": In(1),
                 "read": In(read_layout(config)),

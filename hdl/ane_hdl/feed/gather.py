@@ -11,7 +11,7 @@ from ane_hdl.job import LANE_BITS, SPAN_BITS, Bounds, Encoding, job_ports, strid
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import INTEGER_EXPONENT, Operand, to_operand
 from ane_hdl.lib.gather_memory import GatherMemory, write_layout
-from ane_hdl.lib.pipeline import Pipeline, pack, record, wire
+from ane_hdl.lib.pipeline import Pipeline, changed, pack, record, wire
 
 ELEMENT_LATENCY = 6
 LATENCY = 7
@@ -196,7 +196,7 @@ class Gather(Block):
             ]
             operand = wire(m, f"operand{index}", to_operand(lane.element))
             exponent = Mux(self.kernel.integer, INTEGER_EXPONENT, operand.exponent)
-            operands.append(Cat(operand.mantissa, exponent, operand.negative))
+            operands.append(changed(operand, exponent=exponent))
         with m.If(p.valid):
             m.d.sync += self.operands.eq(Cat(operands))
 

@@ -1,7 +1,7 @@
 """Gives each window a place in the window buffer, and lists the rows to load into it."""
 
-from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, stream
+from amaranth.hdl import Array, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
@@ -14,13 +14,14 @@ from ane_hdl.job import (
     Bounds,
     Coordinate,
     Strip,
+    View,
     Visit,
     Work,
     job_ports,
     strided,
 )
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.pipeline import Pipeline, clamp, larger, record, smaller, wire
+from ane_hdl.lib.pipeline import Pipeline, clamp, larger, pack, record, smaller, wire
 from ane_hdl.lib.streams import count, fires
 
 Position = signed(SIZE_BITS + 3)
@@ -47,6 +48,11 @@ def buffer_bytes(config: Config) -> int:
 def pointer_shape(config: Config) -> range:
     """A word of the buffer, with spare bits to tell full from empty."""
     return range(4 * buffer_words(config))
+
+
+def usage_signature(config: Config) -> wiring.Signature:
+    """The window at `start` is being read, so older ones are free; with `last`, so is it."""
+    return wiring.Signature({"valid": Out(1), "start": Out(pointer_shape(config)), "last": Out(1)})
 
 
 def window_layout(config: Config) -> data.StructLayout:
@@ -78,9 +84,6 @@ class WindowAllocator(Block):
 
     A window that `follows` another overlaps it in the ring, and loads only its new rows: that is
     what lets depthwise convolution and pooling read each input once.
-
-    using, in_use: the window that starts at this word is being read; older ones are free
-    released: a window is finished with
     """
 
     module_name = "window_allocator"
@@ -93,9 +96,7 @@ class WindowAllocator(Block):
                 "i": In(stream.Signature(Visit)),
                 "windows": Out(stream.Signature(window_layout(config))),
                 "loads": Out(stream.Signature(load_layout(config))),
-                "using": In(1),
-                "in_use": In(pointer_shape(config)),
-                "released": In(1),
+                "usage": In(usage_signature(config)),
             }
         )
 
@@ -108,9 +109,8 @@ class WindowAllocator(Block):
         end, oldest = (Signal(pointer_shape(self.config), name=n) for n in ("ring_end", "oldest"))
         new_end = wire(m, "new_end", end + p.new_words, len(end))
         start = wire(m, "start", new_end - p.words, len(end))
-        live = count(
-            m, "live", self.config.prefetch + 2, up=fires(self.windows), down=self.released
-        )
+        released = self.usage.valid & self.usage.last
+        live = count(m, "live", self.config.prefetch + 2, up=fires(self.windows), down=released)
         held = wire(m, "held_words", new_end - oldest, len(end))
         # Loading further ahead than it takes to hide DRAM would only keep weights off the bus.
         wanted = (live < 2) | (held <= _WORDS_AHEAD)
@@ -133,8 +133,8 @@ class WindowAllocator(Block):
             advance.eq(~p.valid | fires(self.windows)),
             self.i.ready.eq(advance),
         ]
-        with m.If(self.using):
-            m.d.sync += oldest.eq(self.in_use)
+        with m.If(self.usage.valid):
+            m.d.sync += oldest.eq(self.usage.start)
         with m.If(fires(self.windows)):
             m.d.sync += end.eq(new_end)
             with m.If(live == 0):
@@ -145,12 +145,11 @@ class WindowAllocator(Block):
     def _measure(self, p: Pipeline) -> None:
         m, x, y, beat = p.m, self.x, self.y, self.config.bus_bytes
         tile = p.visit.work.tile
-        flags = [Cat(view.wide, view.transposed, view.broadcast_w) for view in self.sources]
-        flags = wire(m, "flags", Array(flags)[p.visit.work.source])
+        view = wire(m, "view", Array(map(Value.cast, self.sources))[p.visit.work.source], View)
         p.stage(
-            wide=flags[0],
-            transposed=flags[1],
-            one_column=flags[2],
+            wide=view.wide,
+            transposed=view.transposed,
+            one_column=view.broadcast_w,
             shape=Strip(Mux(tile.narrow, self.strips[1], self.strips[0])),
             top=p.wire("top", strided(tile.y, y) - y.pad, Position),
             rows=(strided(p.visit.more_rows, y) + y.kernel)[:SPAN_BITS],
@@ -252,7 +251,7 @@ class WindowAllocator(Block):
         with m.If(fires(self.windows)):
             m.d.sync += [
                 self.loads.valid.eq(1),
-                held.eq(Cat(values.values())),
+                held.eq(pack(held.shape(), **values)),
                 row.eq(first_row),
                 rows_left.eq(new_rows),
                 phase.eq(0),

@@ -16,10 +16,12 @@ from ane_hdl.finish import interpolator
 from ane_hdl.finish.interpolator import Header, Interpolator
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.gather_memory import GatherMemory, write_layout
-from ane_hdl.lib.pipeline import Pipeline, wire
+from ane_hdl.lib.pipeline import Pipeline, record
 
 TABLE_LATENCY = interpolator.LATENCY + 2
 PLAIN_LATENCY = 2
+
+TableMode = data.StructLayout({"kind": 5, "symmetry": 3})
 
 
 def table_write_layout(bus_bytes: int) -> data.StructLayout:
@@ -62,16 +64,23 @@ class Activation(Block):
             ports=2 * self.width,
         )
         uses_table = self.mode == Nonlinear.TABLE
-        words = (TableWord.LOW_CLAMP, TableWord.HIGH_CLAMP, TableWord.K, TableWord.MODE)
-        header_now = wire(m, "header", Cat(self._header_word(m, word) for word in words), Header)
+        header_now = record(
+            m,
+            "header",
+            Header,
+            low=self._header_word(m, TableWord.LOW_CLAMP),
+            high=self._header_word(m, TableWord.HIGH_CLAMP),
+            k=self._header_word(m, TableWord.K),
+            kind=(mode := TableMode(self._header_word(m, TableWord.MODE)[:8])).kind,
+            symmetry=mode.symmetry,
+        )
 
         p = Pipeline(m, self.valid)
         p.stage(x=self.x, table=self.table, header=header_now)
         x, header, entering = p.x, p.header, p.valid
         with m.If(entering & uses_table & ~self._known(header)):
             m.d.sync += self.bad_table.eq(1)
-        for _ in range(interpolator.LOOKUP_LATENCY):
-            p.stage()
+        p.wait_until(p.latency + interpolator.LOOKUP_LATENCY)
         m.d.comb += [samples.write.eq(self.load), samples.read.eq(p.valid & uses_table)]
 
         results = []

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Value
-from amaranth.lib import data
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import LOGICAL_CORES
@@ -14,17 +14,39 @@ from ane_hdl.finish.planar import PlanarUnit
 from ane_hdl.finish.quantiser import Quantiser
 from ane_hdl.finish.readout import Readout
 from ane_hdl.finish.reducer import Reducer
+from ane_hdl.finish.segment import halves_layout
 from ane_hdl.job import Kind, job_ports
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import OPERAND_BIAS, SUM_POINT, Half, Operand, Sum, to_operand, with_sign
-from ane_hdl.lib.pipeline import Pipeline, pack, wire
+from ane_hdl.lib.pipeline import Pipeline, changed, pack, wire
 
 
 def _operand(element: Value, wide: Value) -> Any:
     """An element from the gather as an operand. An integer's mantissa counts ones."""
     operand = to_operand(element)
     integer = ~wide & (Half(element).exponent == 0)
-    return Cat(operand.mantissa, Mux(integer, OPERAND_BIAS, operand.exponent), operand.negative)
+    return changed(operand, exponent=Mux(integer, OPERAND_BIAS, operand.exponent))
+
+
+def unfinished_signature(config: Config) -> wiring.Signature:
+    """A segment from a core (`sums`, `channel_scale`), or from the pool (`a`, `b`, `gain`)."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "sums": Out(data.ArrayLayout(Sum, config.drain)),
+            "channel_scale": Out(16),
+            "a": Out(halves_layout(config)),
+            "b": Out(halves_layout(config)),
+            "gain": Out(16),
+            "table": Out(range(LOGICAL_CORES)),
+            "mask": Out(config.drain),  # the positions that hold its elements
+            "ends_plane": Out(1),
+        }
+    )
+
+
+def finished_signature(config: Config) -> stream.Signature:
+    return stream.Signature(halves_layout(config), always_ready=True)
 
 
 class Finisher(Block):
@@ -35,7 +57,7 @@ class Finisher(Block):
     planar:  a, b, gain -> planar unit -> reducer, if reducing -> quantiser
     A raw copy goes straight to the quantiser, which passes FP16 bit for bit.
 
-    mask, ends_plane: for the reducer, which gives one result a plane, in every position
+    o: the reducer gives one result a plane, in every position
     saturated: how many of the masked sums were infinite
     """
 
@@ -43,22 +65,12 @@ class Finisher(Block):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        halves = data.ArrayLayout(16, config.drain)
         super().__init__(
             {
                 **job_ports("loops", "kernel", "encodings", "planar", "reduce", "finish"),
                 "load": In(table_write_layout(config.bus_bytes)),
-                "valid": In(1),
-                "sums": In(data.ArrayLayout(Sum, config.drain)),
-                "channel_scale": In(16),
-                "a": In(halves),
-                "b": In(halves),
-                "gain": In(16),
-                "table": In(range(LOGICAL_CORES)),
-                "mask": In(config.drain),
-                "ends_plane": In(1),
-                "y_valid": Out(1),
-                "y": Out(halves),
+                "i": In(unfinished_signature(config)),
+                "o": Out(finished_signature(config)),
                 "saturated": Out(range(config.drain + 1)),
                 "bad_table": Out(1),
             }
@@ -70,11 +82,11 @@ class Finisher(Block):
         p, elements, reducer = self._planar(m)
         activation = self._activate(m, p, elements)
 
-        infinite = (self.mask[i] & self.sums[i].saturated for i in range(width))
-        m.d.sync += self.saturated.eq(Mux(self.valid & self.kernel.on_cores, sum(infinite), 0))
+        infinite = (self.i.mask[i] & self.i.sums[i].saturated for i in range(width))
+        m.d.sync += self.saturated.eq(Mux(self.i.valid & self.kernel.on_cores, sum(infinite), 0))
 
         from_planar = Mux(reducing, reducer.y_valid, p.valid)
-        valid = Mux(raw, self.valid, Mux(is_planar, from_planar, activation.y_valid))
+        valid = Mux(raw, self.i.valid, Mux(is_planar, from_planar, activation.y_valid))
         out = Pipeline(m, wire(m, "finished", valid))
         results = []
         for index in range(width):
@@ -83,44 +95,41 @@ class Finisher(Block):
             m.d.comb += [
                 unit.encoding.eq(self.finish.result),
                 unit.valid.eq(out.valid),
-                unit.x.eq(Mux(raw, self.a[index], value)),
+                unit.x.eq(Mux(raw, self.i.a[index], value)),
             ]
             results.append(unit.y)
-        for _ in range(quantiser.LATENCY):
-            out.stage()
-        m.d.comb += [self.y_valid.eq(out.valid), self.y.eq(Cat(results))]
+        out.wait_until(out.latency + quantiser.LATENCY)
+        m.d.comb += [self.o.valid.eq(out.valid), self.o.payload.eq(Cat(results))]
 
     def _planar(self, m: Module) -> tuple[Pipeline, list[Value], Reducer]:
         m.submodules.reducer = reducer = Reducer(width=self.config.drain)
-        valid = wire(m, "planar_valid", self.valid & ~self.kernel.on_cores & ~self.finish.raw)
+        valid = wire(m, "planar_valid", self.i.valid & ~self.kernel.on_cores & ~self.finish.raw)
         wide_a, wide_b = (encoding.wide for encoding in self.encodings)
-        gain = wire(m, "gain_operand", _operand(self.gain, wide_b), Operand)
+        gain = wire(m, "gain_operand", _operand(self.i.gain, wide_b), Operand)
         acc_bias = wire(m, "acc_bias", to_operand(self.kernel.acc_bias))
         elements = []
         for index in range(self.config.drain):
             m.submodules[f"planar{index}"] = unit = PlanarUnit()
-            b = Mux(self.loops.kind == Kind.POOL, acc_bias, _operand(self.b[index], wide_b))
+            b = Mux(self.loops.kind == Kind.POOL, acc_bias, _operand(self.i.b[index], wide_b))
             m.d.comb += [
                 unit.settings.eq(self.planar),
                 unit.valid.eq(valid),
-                unit.a.eq(_operand(self.a[index], wide_a)),
+                unit.a.eq(_operand(self.i.a[index], wide_a)),
                 unit.b.eq(b),
                 unit.gain.eq(gain),
                 reducer.terms[index].eq(unit.term),
             ]
             elements.append(unit.y)
 
-        p = Pipeline(m, valid, table=self.table, mask=self.mask, ends_plane=self.ends_plane)
-        while p.latency < planar.TERM_LATENCY:
-            p.stage()
+        p = Pipeline(m, valid, table=self.i.table, mask=self.i.mask, ends_plane=self.i.ends_plane)
+        p.wait_until(planar.TERM_LATENCY)
         m.d.comb += [
             reducer.settings.eq(self.reduce),
             reducer.valid.eq(p.valid & self.planar.reducing),
             reducer.mask.eq(p.mask),
             reducer.last.eq(p.ends_plane),
         ]
-        while p.latency < planar.LATENCY:
-            p.stage()
+        p.wait_until(planar.LATENCY)
         return p, elements, reducer
 
     def _activate(self, m: Module, pooled: Pipeline, elements: list[Value]) -> Activation:
@@ -128,11 +137,11 @@ class Finisher(Block):
         m.submodules.activation = activation = Activation(
             width=config.drain, bus_bytes=config.bus_bytes
         )
-        valid = Mux(on_cores, self.valid, pooled.valid & (self.loops.kind == Kind.POOL))
+        valid = Mux(on_cores, self.i.valid, pooled.valid & (self.loops.kind == Kind.POOL))
         p = Pipeline(
-            m, wire(m, "readout_valid", valid), table=Mux(on_cores, self.table, pooled.table)
+            m, wire(m, "readout_valid", valid), table=Mux(on_cores, self.i.table, pooled.table)
         )
-        scale = Mux(self.kernel.scales, self.channel_scale, self.finish.scale)
+        scale = Mux(self.kernel.scales, self.i.channel_scale, self.finish.scale)
         sum_exponent = Mux(self.kernel.integer, 0, -SUM_POINT)
 
         sums, exponents = [], []
@@ -144,7 +153,7 @@ class Finisher(Block):
                 saturated=t.exponent.all(),
                 negative=t.negative,
             )
-            sums.append(Sum(Mux(on_cores, self.sums[index], as_sum)))
+            sums.append(Sum(Mux(on_cores, self.i.sums[index], as_sum)))
             exponents.append(Mux(on_cores, sum_exponent, t.exponent - OPERAND_BIAS))
         p.stage(
             scale=scale,
@@ -162,8 +171,7 @@ class Finisher(Block):
                 unit.scale.eq(p.scale),
             ]
             results.append(unit.y)
-        for _ in range(readout.LATENCY):
-            p.stage()
+        p.wait_until(p.latency + readout.LATENCY)
         m.d.comb += [
             activation.load.eq(self.load),
             activation.mode.eq(self.finish.nonlinear),

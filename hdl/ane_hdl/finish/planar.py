@@ -17,14 +17,15 @@ from ane_golden.regmap.modes import (
 from ane_hdl.job import PlanarSettings
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import (
+    HALF_PRECISION,
     OPERAND_BIAS,
     SUBNORMAL_EXPONENT,
     Operand,
     to_fixed,
     to_operand,
 )
-from ane_hdl.lib.pipeline import Pipeline, larger, pack, smaller
-from ane_hdl.lib.rounding import HALF_PRECISION, bit_length, round_to_half, truncate_to_fixed
+from ane_hdl.lib.pipeline import Pipeline, changed, larger, pack, smaller
+from ane_hdl.lib.rounding import bit_length, round_to_half, truncate_to_fixed
 
 TERM_LATENCY = 25
 LATENCY = 29
@@ -70,14 +71,13 @@ class PlanarUnit(Block):
     def build(self, m: Module) -> None:
         settings, op = self.settings, self.settings.op
         one = to_operand(Const(FP16_ONE, 16))
-        sign_bit = Operand["negative"].offset
         negate_b = settings.second_operand == SecondOperand.NEGATED_SOURCE
-        b = Mux(settings.second_operand == SecondOperand.ZERO, 0, self.b)
+        b = Operand(Mux(settings.second_operand == SecondOperand.ZERO, 0, self.b))
 
         p = Pipeline(m, self.valid, gain=Operand(Mux(settings.gain, self.gain, one)))
         p.stage(
-            a=Operand(self.a.as_value() ^ settings.negate_a.shift_left(sign_bit)),
-            b=Operand(b ^ negate_b.shift_left(sign_bit)),
+            a=changed(self.a, negative=self.a.negative ^ settings.negate_a),
+            b=changed(b, negative=b.negative ^ negate_b),
         )
         p.stage(x=to_fixed(p.a), y=to_fixed(p.b))
         extreme = Mux(op == PlanarOp.MAXIMUM, larger(p.x, p.y), smaller(p.x, p.y))

@@ -52,8 +52,7 @@ class Pool(Block):
 
     def build(self, m: Module) -> None:
         p = Pipeline(m, self.valid, op=self.op)
-        for _ in range(gather.ELEMENT_LATENCY):
-            p.stage()
+        p.wait_until(p.latency + gather.ELEMENT_LATENCY)
         first = p.op.first
         best = [Signal(16, name=f"best{i}", reset_less=True) for i in range(self.config.lanes)]
         with m.If(p.valid):

@@ -19,5 +19,9 @@ def place_layout(config: Config) -> data.StructLayout:
     )
 
 
+def halves_layout(config: Config) -> data.ArrayLayout:
+    return data.ArrayLayout(16, config.drain)
+
+
 def segment_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"elements": 16 * config.drain, "place": place_layout(config)})

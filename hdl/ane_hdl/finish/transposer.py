@@ -108,4 +108,5 @@ class Transposer(Block):
                 ends_job=block.ends_job & last,
             )
         )
-        m.d.comb += [self.o.valid.eq(p.valid), self.o.payload.eq(Cat(*elements, p.place))]
+        segment = pack(segment_layout(self.config), elements=Cat(elements), place=p.place)
+        m.d.comb += [self.o.valid.eq(p.valid), self.o.payload.eq(segment)]

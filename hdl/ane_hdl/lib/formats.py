@@ -5,26 +5,33 @@ from typing import Any
 from amaranth.hdl import Cat, Mux, Value, signed
 from amaranth.lib import data
 
+from ane_hdl.lib.pipeline import pack
+
 Half = data.StructLayout({"fraction": 10, "exponent": 5, "negative": 1})
 """An FP16 bit pattern."""
+HALF_BIAS = 15
+HALF_PRECISION = Half["fraction"].width + 1
 
-Operand = data.StructLayout({"mantissa": 11, "exponent": 5, "negative": 1})
+Operand = data.StructLayout({"mantissa": HALF_PRECISION, "exponent": 5, "negative": 1})
 """±mantissa * 2^(exponent - OPERAND_BIAS). The mantissa need not be normalised."""
-OPERAND_BIAS = 25
-SUBNORMAL_EXPONENT = -24
+OPERAND_BIAS = HALF_BIAS + Half["fraction"].width
+SUBNORMAL_EXPONENT = 1 - OPERAND_BIAS
 
 Byte = data.StructLayout({"magnitude": 8, "negative": 1})
 """An 8-bit weight of either signedness."""
 
-INTEGER_EXPONENT = 17
-"""Two operands with this exponent multiply to a whole number of accumulator steps."""
+SUM_BITS = 32
+SUM_POINT = 16
+Sum = data.StructLayout({"value": signed(SUM_BITS), "saturated": 1, "negative": 1})
+"""An accumulator. Once `saturated` it is infinity with the sign `negative`, whatever `value` is."""
 
-Term = data.StructLayout({"magnitude": 31, "round_up": 1, "negative": 1, "overflow": 1})
+Term = data.StructLayout({"magnitude": SUM_BITS - 1, "round_up": 1, "negative": 1, "overflow": 1})
 """A product in accumulator steps: ±(magnitude + round_up), or too large to hold."""
 
-Sum = data.StructLayout({"value": signed(32), "saturated": 1, "negative": 1})
-"""An accumulator. Once `saturated` it is infinity with the sign `negative`, whatever `value` is."""
-SUM_POINT = 16
+STEP_EXPONENT = 2 * OPERAND_BIAS - SUM_POINT
+"""Where two operands' exponents add up to this, their mantissas multiply to accumulator steps."""
+INTEGER_EXPONENT = STEP_EXPONENT // 2
+"""The exponent of both operands in 8-bit work."""
 
 
 def to_operand(bits: Any) -> Any:
@@ -33,7 +40,9 @@ def to_operand(bits: Any) -> Any:
     normal = half.exponent != 0
     nan = half.exponent.all() & half.fraction.any()
     mantissa = Cat(half.fraction[:9], half.fraction[9] | nan, normal)
-    return Operand(Cat(mantissa, half.exponent | ~normal, half.negative))
+    return pack(
+        Operand, mantissa=mantissa, exponent=half.exponent | ~normal, negative=half.negative
+    )
 
 
 def with_sign(magnitude: Value, negative: Value) -> Value:

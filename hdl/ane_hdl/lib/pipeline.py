@@ -31,6 +31,12 @@ def pack(layout: data.Layout, **fields: Any) -> Any:
     return layout(Cat(parts))
 
 
+def changed(value: data.View, **fields: Any) -> Any:
+    """`value`, with some fields replaced."""
+    layout = value.shape()
+    return pack(layout, **{name: value[name] for name, _ in layout} | fields)
+
+
 def record(m: Module, name: str, layout: data.Layout, **fields: Any) -> Any:
     """`pack`, under a name."""
     signal = Signal(layout, name=name)
@@ -87,6 +93,11 @@ class Pipeline:
         held = self.valid if self._advance is None else Mux(self._advance, self.valid, valid)
         self.m.d.sync += valid.eq(held)
         self._valids.append(valid)
+
+    def wait_until(self, latency: int) -> None:
+        """Adds the empty stages that make the pipeline this long."""
+        while self.latency < latency:
+            self.stage()
 
     def wire(self, name: str, value: Any, shape: Any = None) -> Any:
         """Name a value within the current stage; later stages can use it too."""

@@ -5,20 +5,23 @@ from typing import Any
 from amaranth.hdl import Cat, Mux, Value, signed
 
 from ane_golden.regmap.modes import FP16_INFINITY
-from ane_hdl.lib.formats import SUBNORMAL_EXPONENT
+from ane_hdl.lib.formats import HALF_PRECISION, SUBNORMAL_EXPONENT
 from ane_hdl.lib.pipeline import Pipeline, clamp, larger
 
-HALF_PRECISION = 11
 Exponent = signed(10)
 
 
-def bit_length(value: Value, low: int = 0) -> Value:
-    """As `int.bit_length`, plus `low`, by binary search."""
+def bit_length(value: Value, low: int = 0, *, nonzero: bool = False) -> Any:
+    """As `int.bit_length`, plus `low`, by binary search. `nonzero` spares the test for zero."""
     if len(value) == 1:
-        return Mux(value, low + 1, low)
+        return low + 1 if nonzero else Mux(value, low + 1, low)
     half = len(value) // 2
-    upper = value[half:]
-    return Mux(upper.any(), bit_length(upper, low + half), bit_length(value[:half], low))
+    upper, lower = value[half:], value[:half]
+    return Mux(
+        upper.any(),
+        bit_length(upper, low + half, nonzero=True),
+        bit_length(lower, low, nonzero=nonzero),
+    )
 
 
 def round_to_half(p: Pipeline) -> Any:

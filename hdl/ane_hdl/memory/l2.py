@@ -1,7 +1,7 @@
 """The shared L2 memory."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal
-from amaranth.lib import data, memory
+from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -17,6 +17,16 @@ def beat_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"data": 8 * beat, "strobes": beat, "address": 32})
 
 
+def write_signature(config: Config) -> stream.Signature:
+    return stream.Signature(beat_layout(config), always_ready=True)
+
+
+def read_signature(config: Config) -> wiring.Signature:
+    """`data` follows `address` by a cycle."""
+    address = Out(range(config.l2_bytes))
+    return wiring.Signature({"valid": Out(1), "address": address, "data": In(8 * config.bus_bytes)})
+
+
 class L2(Block):
     """Reads one bus word and writes another in each cycle. Latency: 1 cycle.
 
@@ -28,23 +38,18 @@ class L2(Block):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        super().__init__(
-            {
-                "write_valid": In(1),
-                "write": In(beat_layout(config)),
-                "read_valid": In(1),
-                "read_address": In(range(config.l2_bytes)),
-                "read_data": Out(8 * config.bus_bytes),
-            }
-        )
+        super().__init__({"write": In(write_signature(config)), "read": In(read_signature(config))})
 
     def build(self, m: Module) -> None:
         beat = self.config.bus_bytes
         bank_bytes = min(beat, L2_ALIGNMENT)
         banks, bank_bits = beat // bank_bytes, exact_log2(bank_bytes)
-        write_unit, read_unit = self.write.address[bank_bits:], self.read_address[bank_bits:]
-        written = rotate(self.write.data, -write_unit, banks)
-        strobes = rotate(self.write.strobes, -write_unit, banks)
+        write_unit, read_unit = (
+            self.write.payload.address[bank_bits:],
+            self.read.address[bank_bits:],
+        )
+        written = rotate(self.write.payload.data, -write_unit, banks)
+        strobes = rotate(self.write.payload.strobes, -write_unit, banks)
 
         pieces = []
         for index in range(banks):
@@ -54,12 +59,12 @@ class L2(Block):
             m.d.comb += [
                 write.addr.eq((write_unit + (banks - 1 - index))[exact_log2(banks) :]),
                 write.data.eq(written.word_select(index, 8 * bank_bytes)),
-                write.en.eq(Mux(self.write_valid, strobes.word_select(index, bank_bytes), 0)),
+                write.en.eq(Mux(self.write.valid, strobes.word_select(index, bank_bytes), 0)),
                 read.addr.eq((read_unit + (banks - 1 - index))[exact_log2(banks) :]),
-                read.en.eq(self.read_valid),
+                read.en.eq(self.read.valid),
             ]
             pieces.append(read.data)
 
         first_bank = Signal(range(banks))
         m.d.sync += first_bank.eq(read_unit)
-        m.d.comb += self.read_data.eq(rotate(Cat(pieces), first_bank, banks))
+        m.d.comb += self.read.data.eq(rotate(Cat(pieces), first_bank, banks))

@@ -13,6 +13,7 @@ from ane_hdl.lib.block import Block
 from ane_hdl.lib.gather_memory import write_layout
 from ane_hdl.lib.pipeline import Pipeline, pack, wire
 from ane_hdl.lib.streams import Fifo, fifo, forward
+from ane_hdl.memory.l2 import read_signature
 from ane_hdl.memory.read_port import ReadRequest, read_path
 
 
@@ -31,9 +32,7 @@ class SourceDma(Block):
                 **job_ports("sources"),
                 "i": In(stream.Signature(load_layout(config))),
                 "bus": Out(read_path(config)),
-                "l2_valid": Out(1),
-                "l2_address": Out(range(config.l2_bytes)),
-                "l2_data": In(8 * config.bus_bytes),
+                "l2": Out(read_signature(config)),
                 "write": Out(write_layout(config.bus_bytes, buffer_words(config))),
                 "loaded": Out(1),
             }
@@ -94,8 +93,8 @@ class SourceDma(Block):
         m.d.comb += [
             beats.ready.eq(has_data & ~load.in_l2),
             awaited.o.ready.eq(moves & ends),
-            self.l2_valid.eq(has_data & load.in_l2),
-            self.l2_address.eq(load.l2_address + index.shift_left(word_bits)),
+            self.l2.valid.eq(has_data & load.in_l2),
+            self.l2.address.eq(load.l2_address + index.shift_left(word_bits)),
         ]
         with m.If(moves):
             m.d.sync += index.eq(Mux(ends, 0, index + 1))
@@ -109,7 +108,7 @@ class SourceDma(Block):
             has_data=has_data,
             last=ends & load.last,
         )
-        p.stage(data=Mux(p.in_l2, self.l2_data, p.data))
+        p.stage(data=Mux(p.in_l2, self.l2.data, p.data))
         half = p.wire("half", p.data.word_select(p.offset[1:], 16))
         byte = half.word_select(p.offset[0], 8)
         element = p.wire("element", Mux(p.wide, half, byte.replicate(2)))

@@ -10,9 +10,7 @@ from ane_cosim.tracing import probes
 from ane_cosim.tracing.amaranth_monitor import find_source
 from ane_cosim.tracing.plan import Plan
 from ane_cosim.tracing.request import Tracing
-from ane_golden.regmap.phase import Phase
 from ane_hdl.config import PRESETS
-from ane_hdl.control import controller
 from ane_hdl.engine import Engine
 from ane_hdl.memory.read_port import Reader
 from ane_waveforms.summary import DMA_PATHS
@@ -37,7 +35,6 @@ def test_codes_and_names_are_unique_at_the_largest_size():
 
 
 def test_the_reader_names_states_and_paths_as_the_hardware_numbers_them():
-    assert {p.name: p.value for p in Phase} == {p.name: p.value for p in controller.Phase}
     assert DMA_PATHS[:3] == tuple(reader.name.lower() for reader in Reader)
 
 

@@ -30,7 +30,7 @@ from ane_cosim.sim.tools import find_simulator
 from ane_golden.tools import tool_environment
 from ane_hdl.config import PRESETS
 from ane_hdl.control.host_port import HostPort
-from ane_hdl.control.scheduler import Scheduler
+from ane_hdl.control.queue_arbiter import QueueArbiter
 from ane_hdl.core.lane import Lane
 from ane_hdl.finish.activation import Activation
 from ane_hdl.finish.planar import PlanarUnit
@@ -299,7 +299,7 @@ def test_fields_out_of_order_stay_packed():
 BLOCKS = {
     "arithmetic": [Lane, Readout, Activation],
     "planar": [PlanarUnit, partial(Reducer, width=2)],
-    "control": [HostPort, Scheduler, *(partial(p, PRESETS["tiny"]) for p in (ReadPort, WritePort))],
+    "control": [HostPort, QueueArbiter, *(partial(p, PRESETS["tiny"]) for p in (ReadPort, WritePort))],
 }
 
 

@@ -11,7 +11,7 @@ from ane_hdl.lib.block import Block
 Push = data.StructLayout({"submission": Submission, "priority": 8, "time": 32})
 
 
-class Scheduler(Block):
+class QueueArbiter(Block):
     """The lowest priority number runs first, then the lowest queue. Nothing is pre-empted.
 
     Latency: it looks at one queue a cycle, so a choice takes QUEUES + 1 cycles.
@@ -21,7 +21,7 @@ class Scheduler(Block):
     queue, pushed_at: of the running submission
     """
 
-    module_name = "scheduler"
+    module_name = "queue_arbiter"
 
     def __init__(self) -> None:
         super().__init__(

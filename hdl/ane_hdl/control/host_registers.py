@@ -12,7 +12,7 @@ from ane_hdl.control.controller import BarPort, Outcome, Submission
 from ane_hdl.control.counters import COUNTER_BITS
 from ane_hdl.control.events import Event, EventLine
 from ane_hdl.control.host_port import RegisterBus
-from ane_hdl.control.scheduler import Push, Scheduler
+from ane_hdl.control.queue_arbiter import Push, QueueArbiter
 from ane_hdl.control.task_registers import field_of, word_of
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import pack, wire
@@ -23,13 +23,13 @@ _PLAIN = (host.ADDR, host.INFO, host.TQ_EN, host.IRQ_EN1, host.IRQ_EN2, host.LOG
 """Registers that only hold what the host wrote."""
 
 
-class Manager(Block):
+class HostRegisters(Block):
     """Queues, events, errors and the interrupt; `ane_golden.regmap.host` describes each register.
 
     irq: a level, raised in the cycle after a submission's event is posted
     """
 
-    module_name = "manager"
+    module_name = "host_registers"
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -58,15 +58,15 @@ class Manager(Block):
         time = Signal(32)
         m.d.sync += time.eq(time + 1)
 
-        scheduler = self._schedule(m, time)
-        in_queues, queue_word, network_id = self._queue_registers(m, scheduler.queue)
+        arbiter = self._schedule(m, time)
+        in_queues, queue_word, network_id = self._queue_registers(m, arbiter.queue)
         readable = {r.address: self._held[r.name] for r in _PLAIN}
-        readable |= self._report(m, scheduler, network_id, time)
-        readable |= self._record_errors(m, scheduler.queue)
+        readable |= self._report(m, arbiter, network_id, time)
+        readable |= self._record_errors(m, arbiter.queue)
         readable |= dict.fromkeys((r.address for r in host.COUNTERS.values()), self.log_value)
         readable |= {
             host.STATUS.address: word_of(
-                host.STATUS, idle=scheduler.busy == 0, busy_queues=scheduler.busy
+                host.STATUS, idle=arbiter.busy == 0, busy_queues=arbiter.busy
             ),
             host.HARDWARE.address: host.HARDWARE.pack(
                 cores=config.cores, lanes=config.lanes, bus_bytes=config.bus_bytes
@@ -93,9 +93,9 @@ class Manager(Block):
     def _field(self, register: Register, name: str) -> Value:
         return field_of(self._held[register.name], register[name])
 
-    def _schedule(self, m: Module, time: Value) -> Scheduler:
-        m.submodules.scheduler = scheduler = Scheduler()
-        connect(m, scheduler.o, flipped(self.submission))
+    def _schedule(self, m: Module, time: Value) -> QueueArbiter:
+        m.submodules.arbiter = arbiter = QueueArbiter()
+        connect(m, arbiter.o, flipped(self.submission))
         queue = field_of(self.bus.write_data, host.PUSH["queue"])
         submission = pack(
             Submission,
@@ -105,14 +105,14 @@ class Manager(Block):
         )
         priority = field_of(self.bus.write_data, host.PUSH["priority"])
         m.d.comb += [
-            self.bus.refused.eq(self._written(host.PUSH) & scheduler.busy.bit_select(queue, 1)),
-            scheduler.enable.eq(self._field(host.TQ_EN, "enable")),
-            scheduler.push.eq(self._written(host.PUSH) & ~self.bus.refused),
-            scheduler.push_queue.eq(queue),
-            scheduler.pushed.eq(pack(Push, submission=submission, priority=priority, time=time)),
-            scheduler.finished.eq(self.outcome.valid),
+            self.bus.refused.eq(self._written(host.PUSH) & arbiter.busy.bit_select(queue, 1)),
+            arbiter.enable.eq(self._field(host.TQ_EN, "enable")),
+            arbiter.push.eq(self._written(host.PUSH) & ~self.bus.refused),
+            arbiter.push_queue.eq(queue),
+            arbiter.pushed.eq(pack(Push, submission=submission, priority=priority, time=time)),
+            arbiter.finished.eq(self.outcome.valid),
         ]
-        return scheduler
+        return arbiter
 
     def _queue_registers(self, m: Module, queue: Value) -> tuple[Value, Value, Value]:
         """All eight queues' registers are one memory, which the engine reads through a second port.
@@ -144,7 +144,7 @@ class Manager(Block):
         return inside, by_host.data, network_id
 
     def _report(
-        self, m: Module, scheduler: Scheduler, network_id: Value, time: Value
+        self, m: Module, arbiter: QueueArbiter, network_id: Value, time: Value
     ) -> dict[int, Value]:
         """Events and the interrupt."""
         ended, outcome = self.outcome.valid, self.outcome.payload
@@ -153,11 +153,11 @@ class Manager(Block):
             host.EVENT_INFO,
             tasks=outcome.tasks,
             network_id=network_id,
-            queue=scheduler.queue,
+            queue=arbiter.queue,
             fault=outcome.fault,
         )
         event = pack(
-            Event, info=info, cycles=time - scheduler.pushed_at, time=time, logged=self.logged
+            Event, info=info, cycles=time - arbiter.pushed_at, time=time, logged=self.logged
         )
 
         readable = {}
