@@ -9,18 +9,20 @@ from typing import Any
 from ane_golden.errors import InputError, TaskFault
 from ane_golden.regmap.modes import Fault
 from ane_golden.regmap.schema import Field, Register
-from ane_golden.regmap.task import HEADER, HEADER_WORDS, PACKET, REGISTERS
+from ane_golden.regmap.task import EXTENDED, HEADER, HEADER_WORDS, PACKET, REGISTERS
 
 FieldValues = Mapping[str, int | Sequence[int]]
 
-# A task's state is one flat tuple of words: the header, then every listed register.
+# A task's state is one flat tuple of words: the header, every listed register, and `EXTENDED`.
 _ADDRESSES = [r.address + 4 * index for r in REGISTERS for index in range(r.count)]
 _SLOTS = {address: HEADER_WORDS + slot for slot, address in enumerate(_ADDRESSES)}
-RESET_WORDS = (0,) * (HEADER_WORDS + len(_SLOTS))
+EXTENDED_SLOT = HEADER_WORDS + len(_SLOTS)
+RESET_WORDS = (0,) * (EXTENDED_SLOT + len(EXTENDED))
 
 FIELDS: dict[str, tuple[Register, Field, int]] = {
     **{field.name: (r, field, r.address // 4) for r in HEADER for field in r.fields},
     **{field.name: (r, field, _SLOTS[r.address]) for r in REGISTERS for field in r.fields},
+    **{f.name: (r, f, EXTENDED_SLOT + r.address // 4) for r in EXTENDED for f in r.fields},
 }
 """For each field's name: its register, its bits, and its place among a task's words."""
 

@@ -54,6 +54,8 @@ class Task:
         return encode_descriptor(self.words, coefficients=self.reads_coefficients)
 
     def replace(self, **fields: int | Sequence[int]) -> Self:
+        if "source2_dma" in fields:
+            fields["source2_mode"] = SourceMode.DMA if fields.pop("source2_dma") else SourceMode.L2
         return type(self)(with_fields(self.words, fields))
 
     def with_bars(self, bars: Mapping[int, int]) -> Self:
@@ -81,6 +83,11 @@ class Task:
     def __repr__(self) -> str:
         shown = (f"{name}={value}" for name, value in self.nonzero_fields().items())
         return f"Task({', '.join(shown)})"
+
+    @property
+    def source2_dma(self) -> int:
+        """1 if source 2's mode is one of the two that use DMA. `replace` takes this name too."""
+        return int(self.source2_mode in (SourceMode.DMA_AND_KEEP, SourceMode.DMA))
 
     @property
     def on_cores(self) -> bool:

@@ -10,17 +10,27 @@ MAX_STRIDE = 3
 BAR_COUNT = 32
 DMA_ALIGNMENT = 64
 L2_ALIGNMENT = 16
+L2_RING_BYTES = 2 << 20
+"""L2 addresses wrap here, unless a task sets `flat_l2`."""
+INTERLEAVES = (1, 2, 4, 8)
+UPSAMPLES = (1, 2)
 
 PALETTE_BYTES = 64
+PALETTE_INDEX_BITS = 4
 TABLE_BYTES = 128
 TABLE_SEGMENTS = 32
 SPARSE_LENGTH_BYTES = 3
 SPARSE_CHANNEL_MULTIPLE = 4
+"""A sparse chunk's kernels are padded to this with `small_source`."""
+SPARSE_NARROW_MULTIPLE = 2
+"""And to this without."""
 
 FP16_ONE = 0x3C00
 FP16_INFINITY = 0x7C00
 FP16_LOWEST = 0xFFFF
 """The smallest operand. A maximum reads padding as this."""
+FP32_CONSTANT_SPARE_BITS = 13
+"""The low bits of an FP32 planar constant, which must be zero."""
 
 # Widths in a reducing planar task; docs/arithmetic.md has the steps.
 TERM_PRECISION = 17
@@ -28,6 +38,13 @@ SUM_PRECISION = 24
 SUM_FRACTION_BITS = 48
 TERM_INTEGER_BITS = 40
 FINAL_INTEGER_BITS = 52
+
+
+class Generation(IntEnum):
+    """Whose descriptor format a submission has."""
+
+    M1 = 0
+    M4 = 1
 
 
 class Format(IntEnum):
@@ -38,6 +55,7 @@ class Format(IntEnum):
 
 class TaskType(IntEnum):
     CORES = 0
+    POOL = 1
     UNARY = 2
     BINARY = 3
     OFFSET_GAIN = 4
@@ -47,6 +65,7 @@ class TaskType(IntEnum):
 
 class OpMode(IntEnum):
     CONVOLUTION = 0
+    PRODUCT = 2
     MAXIMUM = 3
     COPY = 4
 
@@ -61,12 +80,22 @@ class SourceMode(IntEnum):
     L2 = 0
     DMA_AND_KEEP = 1
     DMA = 2
+    CHAINED = 3
 
 
 class ResultMode(IntEnum):
     L2 = 0
     DMA_BUFFERED = 1
     DMA = 2
+    CHAINED = 3
+
+
+class Padding(IntEnum):
+    """What a window reads outside the input."""
+
+    ZEROS = 0
+    LOWEST = 1
+    EDGE = 2
 
 
 class PlanarOp(IntEnum):
@@ -116,9 +145,12 @@ class TableShape(IntEnum):
     POSITIVE = 0
     CENTRED = 1
     NEGATIVE = 2
+    FRACTION = 3
+    FLOOR = 4
     SQRT = 5
     RSQRT = 6
     RECIPROCAL = 7
+    LOG2 = 9
     EXP2 = 10
 
 
@@ -132,17 +164,20 @@ class Symmetry(IntEnum):
 
 
 LINES_ONLY_K = 64
-_LINEAR_KS = (*range(7), LINES_ONLY_K)
+_LINEAR_KS = (*range(-1, 7), LINES_ONLY_K)
 TABLE_KS: dict[TableShape, tuple[int, ...]] = {
     TableShape.POSITIVE: _LINEAR_KS,
     TableShape.CENTRED: _LINEAR_KS,
     TableShape.NEGATIVE: _LINEAR_KS,
+    TableShape.FRACTION: (0,),
+    TableShape.FLOOR: (5,),
     TableShape.SQRT: (4,),
     TableShape.RSQRT: (4,),
     TableShape.RECIPROCAL: (6,),
+    TableShape.LOG2: (6,),
     TableShape.EXP2: (5,),
 }
-"""The values of `k` that each shape allows."""
+"""The values of `k` that each shape allows. The table holds it as a signed halfword."""
 
 
 class Fault(IntEnum):

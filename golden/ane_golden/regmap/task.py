@@ -1,6 +1,7 @@
 """The words of a task descriptor: its header, its packets and the registers that they write.
 
-Field names are unique across the header and the registers. Bits that no field names are ignored.
+Field names are unique across the header, the registers and `EXTENDED`. Bits that no field names
+are ignored.
 """
 
 from ane_golden.regmap.modes import LOGICAL_CORES
@@ -17,6 +18,7 @@ HEADER: tuple[Register, ...] = (
         Field("end_of_network", 25, 1, "Set in the last task; the task count ends a program"),
     ),
     register("NextSize", 4, Field("next_words", 16, 9, "The next descriptor's words, minus one")),
+    register("HeaderCfg", 24, Field("long_header", 24, 1, "An eleventh word follows; ignored")),
     register("NextPointer", 28, Field("next_offset", 0, 32, "The next descriptor, from BAR 0")),
     register(
         "TileBars",
@@ -68,7 +70,7 @@ REGISTERS: tuple[Register, ...] = (
     register(
         "ChCfg",
         0x08,
-        Field("source1_format", 0, 2, "2 FP16; this project adds 0 uint8, 1 int8"),
+        Field("source1_format", 0, 2, "0 uint8, 1 int8, 2 FP16"),
         Field("source2_format", 2, 2, "As source 1"),
         Field("result_format", 4, 2, "As source 1"),
     ),
@@ -77,8 +79,8 @@ REGISTERS: tuple[Register, ...] = (
     register(
         "OutDim",
         0x14,
-        Field("out_width", 0, 15, "Output columns, before any reduction"),
-        Field("out_height", 16, 15, "Output rows, before any reduction"),
+        Field("out_width", 0, 15, "Output columns, before any reduction or spreading"),
+        Field("out_height", 16, 15, "Output rows, before any reduction or spreading"),
     ),
     register(
         "ConvCfg",
@@ -90,8 +92,8 @@ REGISTERS: tuple[Register, ...] = (
         Field("stride_y", 15, 2, "Row stride"),
         Field("pad_x", 17, 5, "Padding on the left"),
         Field("pad_y", 22, 5, "Padding on top"),
-        Field("upsample_x", 28, 2, "Must be 1"),
-        Field("upsample_y", 30, 2, "Must be 1"),
+        Field("upsample_x", 28, 2, "Ox: result columns for each computed one, 1 or 2"),
+        Field("upsample_y", 30, 2, "Oy: result rows for each computed one, 1 or 2"),
     ),
     register(
         "GroupConvCfg",
@@ -116,7 +118,8 @@ REGISTERS: tuple[Register, ...] = (
     register(
         "Cfg",
         0x34,
-        Field("task_type", 4, 3, "0 cores; 2 to 6 planar engine"),
+        Field("small_source", 2, 1, "Sparse chunks are padded to 4 kernels, not 2"),
+        Field("task_type", 4, 3, "0 cores; 1 pooling; 2 to 6 planar engine"),
         Field("active_ne", 19, 3, "log2 of the logical cores, at most 4"),
         Field("cores_transposed", 28, 1, "A type-0 result has C and W swapped in memory"),
     ),
@@ -124,17 +127,22 @@ REGISTERS: tuple[Register, ...] = (
         "L2Cfg",
         0x4800,
         Field("source1_relu", 0, 1, "ReLU on source 1 as it is read"),
+        Field("padding_mode", 2, 2, "0 zeros, 1 never wins a maximum, 2 repeats the edge"),
         Field("source2_relu", 4, 1, "ReLU on source 2 as it is read"),
     ),
     register(
         "SourceCfg",
         0x4804,
-        Field("source1_mode", 0, 2, "0 in L2, 1 by DMA and left in L2, 2 streamed by DMA"),
-        Field("source2_dma", 24, 1, "Source 2 comes by DMA, not from L2"),
+        Field("source1_mode", 0, 2, "0 in L2, 1 by DMA and left in L2, 2 streamed, 3 chained"),
+        Field("source2_mode", 23, 2, "As source 1"),
     ),
     *_tensor("L2Source1", "l2_source1", 0x4808, 0x4818, 0x480C, 0x4810),
     *_tensor("L2Source2", "l2_source2", 0x481C, 0x482C, 0x4820, 0x4824),
-    register("ResultCfg", 0x4830, Field("result_mode", 0, 2, "0 stays in L2; 1, 2 leave by DMA")),
+    register(
+        "ResultCfg",
+        0x4830,
+        Field("result_mode", 0, 2, "0 stays in L2; 1, 2 leave by DMA; 3 chained"),
+    ),
     *_tensor("L2Result", "l2_result", 0x4834, 0x4844, 0x4838, 0x483C),
     register(
         "PlanarCfg",
@@ -153,20 +161,26 @@ REGISTERS: tuple[Register, ...] = (
         Field("planar_bias", 0, 16, "FP16, added after the scale"),
         Field("planar_scale", 16, 16, "FP16"),
     ),
-    register("Epsilon", 0x8808, Field("epsilon", 0, 16, "FP16, added after the final scale")),
+    register(
+        "Epsilon",
+        0x8808,
+        Field("epsilon", 0, 16, "FP16, added after the final scale"),
+        Field("pre_scale", 16, 16, "FP16, multiplies source 1 of a planar task"),
+    ),
     register("FinalScale", 0x880C, Field("final_scale", 0, 32, "FP32, multiplies a reduction")),
     register(
         "KernelCfg",
         0xC800,
         Field("kernel_format", 0, 2, "As ChCfg; ignored if no weights are stored"),
         Field("palette", 2, 1, "Each block starts with a 64-byte palette"),
+        Field("index_width", 4, 4, "Bits in a palette index; must be 4"),
         Field("sparse", 8, 1, "Chunks hold masks and non-zero weights"),
         Field("mask_only", 15, 1, "A set mask bit means palette entry 0"),
     ),
     register(
         "MACCfg",
         0xC804,
-        Field("op_mode", 0, 3, "0 convolution, 3 maximum, 4 copy"),
+        Field("op_mode", 0, 3, "0 convolution, 2 product, 3 maximum, 4 copy"),
         Field("kernel_mode", 3, 1, "Every weight is 1 and none is stored"),
         Field("bias_mode", 4, 1, "Each chunk starts with its channels' biases"),
         Field("channel_scales", 14, 1, "Integer chunks hold a scale a channel", chosen=True),
@@ -178,6 +192,7 @@ REGISTERS: tuple[Register, ...] = (
         Field("source1_zero_point", 0, 8, "Subtracted from an 8-bit source 1", chosen=True),
         Field("source2_zero_point", 8, 8, "Subtracted from an 8-bit source 2", chosen=True),
         Field("result_zero_point", 16, 8, "Added to an 8-bit result", chosen=True),
+        Field("flat_l2", 24, 1, "L2 addresses do not wrap at 2 MiB", chosen=True),
     ),
     register("AccBias", 0xC80C, Field("acc_bias", 0, 16, "FP16, added to every sum")),
     register(
@@ -188,9 +203,13 @@ REGISTERS: tuple[Register, ...] = (
     ),
     *_tensor("DmaSource1", "dma_source1", 0x13808, 0x13818, 0x13810, 0x1380C),
     *_tensor("DmaSource2", "dma_source2", 0x1381C, 0x1382C, 0x13824, 0x13820),
-    register("DmaSourceFormat", 0x13838, Field("source_interleave", 24, 4, "Must be 1")),
+    register(
+        "DmaSourceFormat",
+        0x13838,
+        Field("source_interleave", 24, 4, "Channels interleaved in both sources: 1, 2, 4 or 8"),
+    ),
     *_tensor("DmaResult", "dma_result", 0x17804, 0x17814, 0x1780C, 0x17808),
-    register("DmaResultFormat", 0x17818, Field("result_interleave", 24, 4, "Must be 1")),
+    register("DmaResultFormat", 0x17818, Field("result_interleave", 24, 4, "As the sources'")),
     register(
         "CoeffDMAConfig",
         0x1F808,
@@ -210,3 +229,33 @@ REGISTERS: tuple[Register, ...] = (
         count=LOGICAL_CORES,
     ),
 )
+
+EXTENDED: tuple[Register, ...] = (
+    register(
+        "ExtendedCfg",
+        0,
+        Field("source2_interleave", 0, 4, "Source 2's own interleave; 0 means source_interleave"),
+        Field("source1_fp32", 4, 1, "Source 1 is FP32 in DRAM, and rounded as it is read"),
+        Field("source2_fp32", 5, 1, "As source 1"),
+        Field("result_fp32", 6, 1, "The result is widened to FP32 in DRAM"),
+        Field("wide_masks", 7, 1, "A sparse mask has 16 bits, not 8"),
+        Field("strided_kernel", 8, 1, "Each chunk is a block, and the cores share one table"),
+        Field("table_bar", 9, 5, "BAR of the shared table"),
+        Field("table_bar_enable", 14, 1, "Must be set if the task reads the shared table"),
+        Field("product", 15, 1, "Set with op_mode 2, and only then"),
+        Field("not_zero", 16, 1, "An element-wise result is 1 where it is not zero"),
+        Field("fp32_constants", 17, 1, "The planar bias, scale and epsilon are the FP32 ones"),
+    ),
+    register("KernelBase", 4, Field("kernel_base", 0, 32, "Added to every block's address")),
+    register("KernelGroupStride", 8, Field("kernel_group_stride", 0, 32, "In a strided kernel")),
+    register("KernelChunkStride", 12, Field("kernel_chunk_stride", 0, 32, "In a strided kernel")),
+    register("TableBase", 16, Field("table_base", 0, 32, "The shared table, from its BAR")),
+    register("PixelOffset", 20, Field("pixel_offset", 0, 16, "A DMA result's first column")),
+    register("Bias32", 24, Field("planar_bias32", 0, 32, "FP32, with 11 significant bits")),
+    register("Scale32", 28, Field("planar_scale32", 0, 32, "FP32, with 11 significant bits")),
+    register("Epsilon32", 32, Field("epsilon32", 0, 32, "FP32, with 11 significant bits")),
+)
+"""The part of a task that only an M4 descriptor can write. It is 0 in every M1 task.
+
+No packet reaches these words: their addresses only put them in order.
+"""
