@@ -1,4 +1,4 @@
-"""The register map and the format constants, declared once, as data.
+"""The register maps and the format constants, declared once, as data.
 
 This is the only part of the golden model that the hardware imports. It holds no arithmetic.
 """

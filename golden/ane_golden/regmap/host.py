@@ -31,13 +31,14 @@ INFO = register(
     "INFO",
     0x20004,
     Field("tasks", 0, 16, "Tasks in the submission"),
-    Field("words", 16, 16, "The first descriptor's words, minus one"),
+    Field("words", 16, 16, "The first descriptor's words, minus one; ignored for the M4"),
 )
 PUSH = register(
     "PUSH",
     0x20008,
     Field("priority", 0, 8, "The lowest number runs first, then the lowest queue"),
     Field("queue", 8, 3, "Takes ADDR and INFO; a queue that has work answers SLVERR"),
+    _chosen("generation", 16, 1, "The descriptors' format: 0 the M1's, 1 the M4's"),
 )
 TQ_EN = register("TQ_EN", 0x2000C, Field("enable", 12, 1, "Submissions start only while set"))
 
@@ -92,8 +93,10 @@ HARDWARE = register(
     "HARDWARE",
     0x20100,
     _chosen("cores", 0, 5, "Physical cores"),
-    _chosen("lanes", 8, 8, "Lanes in a core"),
+    _chosen("lanes", 8, 8, "Lanes in a core, bits 7:0"),
     _chosen("bus_bytes", 16, 8, "Width of the AXI4 master"),
+    _chosen("lanes_high", 24, 1, "Lanes in a core, bit 8"),
+    _chosen("m4_decoder", 25, 1, "The engine decodes the M4's descriptors"),
 )
 L2_BYTES = _word("L2_BYTES", 0x20104, "Size of L2")
 LOG_DEPTH = _word("LOG_DEPTH", 0x20108, "Tasks that the counter log holds")

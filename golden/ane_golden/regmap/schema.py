@@ -28,12 +28,27 @@ class Field:
 
 @dataclass(frozen=True)
 class Register:
-    """A 32-bit register at a byte address, or `count` consecutive ones."""
+    """A 32-bit register at a byte address, or `count` consecutive ones.
+
+    `ignored` matters in a map that refuses what it does not list: it has the bits that are known
+    to change no result.
+    """
 
     name: str
     address: int
     fields: tuple[Field, ...]
     count: int = 1
+    reset: int = 0
+    ignored: int = 0
+
+    @property
+    def listed(self) -> int:
+        """The bits that are fields, or ignored."""
+        return self.ignored | sum(field.mask for field in self.fields)
+
+    @property
+    def addresses(self) -> range:
+        return range(self.address, self.address + 4 * self.count, 4)
 
     def __getitem__(self, name: str) -> Field:
         return {field.name: field for field in self.fields}[name]
@@ -45,5 +60,7 @@ class Register:
         return {field.name: field.extract(word) for field in self.fields}
 
 
-def register(name: str, address: int, *fields: Field, count: int = 1) -> Register:
-    return Register(name, address, fields, count)
+def register(
+    name: str, address: int, *fields: Field, count: int = 1, reset: int = 0, ignored: int = 0
+) -> Register:
+    return Register(name, address, fields, count, reset, ignored)

@@ -1,0 +1,1 @@
+"""The M4's descriptor format. Past this folder, a task is a task, whichever chip it was for."""
