@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from ane_golden.regmap.modes import LOGICAL_CORES
 
 KIB = 1024
+MAX_LANES = 256
+_LANES_PER_BUS_BYTE = 32  # or a window's row would not fit in one burst
 
 
 class ConfigError(ValueError):
@@ -29,6 +31,8 @@ class Config:
     """Read bursts in flight on each DMA path, and input windows loaded ahead."""
     log_depth: int = 1024
     """Tasks whose counters the host can read back."""
+    m4_decoder: bool = True
+    """Whether the M4's descriptors are decoded, as well as the M1's."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.cores, int) or not 1 <= self.cores <= LOGICAL_CORES:
@@ -37,6 +41,11 @@ class Config:
             value = getattr(self, name)
             if not isinstance(value, int) or not low <= value <= high or value & (value - 1):
                 raise ConfigError(f"{name} must be a power of two, {low} to {high}, not {value}")
+        if not isinstance(self.m4_decoder, bool):
+            raise ConfigError(f"m4_decoder must be True or False, not {self.m4_decoder}")
+        if self.lanes > _LANES_PER_BUS_BYTE * self.bus_bytes:
+            least = self.lanes // _LANES_PER_BUS_BYTE
+            raise ConfigError(f"{self.lanes} lanes need a bus of at least {least} bytes")
 
     @property
     def drain(self) -> int:
@@ -45,7 +54,7 @@ class Config:
 
 
 _POWER_OF_TWO_RANGES = {
-    "lanes": (4, 128),
+    "lanes": (4, MAX_LANES),
     "l2_bytes": (KIB, 8192 * KIB),
     "kmem_bytes": (KIB, 256 * KIB),
     "bus_bytes": (4, 64),
@@ -75,6 +84,7 @@ PRESETS: dict[str, Config] = {
         max_drain=1,
         prefetch=16,
         log_depth=16,
+        m4_decoder=False,
     ),
     "m1": Config(
         cores=16,
@@ -83,6 +93,16 @@ PRESETS: dict[str, Config] = {
         kmem_bytes=64 * KIB,
         bus_bytes=32,
         max_drain=16,
+        prefetch=64,
+        log_depth=4096,
+    ),
+    "m4": Config(
+        cores=16,
+        lanes=256,
+        l2_bytes=2048 * KIB,
+        kmem_bytes=64 * KIB,
+        bus_bytes=64,
+        max_drain=32,
         prefetch=64,
         log_depth=4096,
     ),

@@ -23,6 +23,7 @@ from ane_hdl.lib.block import Block
 from ane_hdl.lib.streams import fifo
 from ane_hdl.memory.kernel_dma import KernelDma
 from ane_hdl.memory.l2 import L2, beat_layout
+from ane_hdl.memory.operand_dma import OperandDma
 from ane_hdl.memory.read_port import read_path
 from ane_hdl.memory.result_path import ResultPath
 from ane_hdl.memory.source_dma import SourceDma
@@ -48,9 +49,10 @@ class Datapath(Block):
                 "job": In(Job),
                 "kernel_bus": Out(read_path(config)),
                 "source_bus": Out(read_path(config)),
+                "operand_bus": Out(read_path(config)),
                 "result_bus": Out(stream.Signature(beat_layout(config))),
                 "done": Out(1),
-                "fault": Out(3),
+                "fault": Out(Fault),
                 "activity": Out(Activity),
             }
         )
@@ -132,6 +134,7 @@ class Datapath(Block):
             ]
         m.d.comb += [
             dispatcher.cores_ready.eq(Cat(core.ready for core in self.cores).all()),
+            dispatcher.cores_blank.eq(Cat(core.blank for core in self.cores).all()),
             dispatcher.tables_loaded.eq(dma.tables_loaded),
             self.finisher.load.eq(dma.table),
             pool.valid.eq(dispatcher.pools),
@@ -142,10 +145,15 @@ class Datapath(Block):
     def _wire_finish(self, m: Module) -> None:
         drain = self._add(m, "drain", Drain(self.config))
         collector = self._add(m, "collector", Collector(self.config))
+        operands = self._add(m, "operand_dma", OperandDma(self.config))
         finisher, pool = self.finisher, self.pool
         connect(m, self.dispatcher.tiles, drain.i)
         connect(m, drain.o, collector.i)
         connect(m, collector.unfinished, finisher.i)
+        connect(m, collector.wanted, operands.i)
+        connect(m, operands.bus, flipped(self.operand_bus))
+        connect(m, operands.l2, self.l2.urgent_read)
+        connect(m, operands.o, finisher.other)
         connect(m, finisher.o, collector.finished)
         connect(m, collector.o, self.result_path.i)
         connect(m, self.result_path.to_l2, self.l2.write)

@@ -43,7 +43,7 @@ def axi_ports(bus_bytes: int) -> dict[str, Member]:
 class Engine(Block):
     """The whole engine. The host rings a doorbell; the hardware does the rest.
 
-    s_axil_*: the registers of `ane_golden.regmap.host`
+    s_axil_*: the host's registers
     m_axi_*: DRAM, in incrementing bursts of full-width beats
     irq: high from the end of a submission until it is acknowledged
     """
@@ -62,7 +62,7 @@ class Engine(Block):
 
     def build(self, m: Module) -> None:
         config = self.config
-        m.submodules.controller = controller = Controller()
+        m.submodules.controller = controller = Controller(config)
         phase = controller.phase
         m.submodules.host_port = host_port = HostPort()
         m.submodules.host_registers = registers = HostRegisters(config)
@@ -89,6 +89,7 @@ class Engine(Block):
         connect(m, descriptor.bus, read_port.paths[Reader.DESCRIPTOR])
         connect(m, datapath.kernel_bus, read_port.paths[Reader.KERNEL])
         connect(m, datapath.source_bus, read_port.paths[Reader.SOURCE])
+        connect(m, datapath.operand_bus, read_port.paths[Reader.OPERAND])
         connect(m, datapath.result_bus, write_port.i)
         m.d.comb += [getattr(controller, n).eq(getattr(descriptor.task, n)) for n in HEADER_FIELDS]
 
@@ -100,7 +101,12 @@ class Engine(Block):
             descriptor.address.eq(controller.descriptor.address),
             descriptor.words.eq(controller.descriptor.words),
             planner.plan.eq(phase == Phase.PLAN),
-            planner.keeping.eq(controller.keeping),
+            descriptor.generation.eq(controller.descriptor.generation),
+            checker.undecoded.eq(descriptor.unimplemented),
+            checker.follows.eq(controller.follows),
+            checker.producer.eq(planner.producer),
+            checker.is_last.eq(controller.is_last),
+            planner.copies.eq(controller.copies),
             read_port.forgive.eq(phase == Phase.IDLE),
             write_port.flush.eq(phase != Phase.RUN),
             write_port.forgive.eq(phase == Phase.IDLE),
@@ -108,7 +114,9 @@ class Engine(Block):
             controller.malformed.eq(descriptor.malformed),
             controller.checked.eq(checker.done),
             controller.check_fault.eq(checker.fault),
-            controller.has_copy.eq(planner.has_copy),
+            controller.m4_words.eq(descriptor.m4_words),
+            controller.keeps.eq(planner.keeps),
+            controller.produces.eq(planner.produces),
             controller.job_done.eq(datapath.done),
             controller.job_fault.eq(datapath.fault),
             controller.bus_idle.eq(read_port.idle & write_port.idle),

@@ -1,8 +1,9 @@
 """A job: one pass through the datapath, as the planner hands it to each unit.
 
-A task is one job, or two if its source is first copied into L2. The output plane is cut into
-*strips* as wide as the lanes, and what is left over is one *narrow* strip. A *tile* is the next
-`lanes` pixels of a strip in reading order, so narrow strips and small images fill the lanes too.
+A task is one job, and so is a chained pair. A source that stays in L2 is copied by a job before it.
+The output plane is cut into *strips* as wide as the lanes, and what is left over is one *narrow*
+strip. A *tile* is the next `lanes` pixels of a strip in reading order, so narrow strips and small
+images fill the lanes too.
 A *window* is the part of one input channel that one tile reads.
 """
 
@@ -13,11 +14,16 @@ from amaranth.hdl import Array, Module, Mux, Value
 from amaranth.lib import data, enum, wiring
 from amaranth.lib.wiring import Out
 
-from ane_golden.regmap.modes import LOGICAL_CORES, MAX_CHUNK_CHANNELS
+from ane_golden.regmap.modes import LOGICAL_CORES, MAX_CHUNK_CHANNELS, SPARSE_CHANNEL_MULTIPLE, SPARSE_NARROW_MULTIPLE, FinalFunction, Nonlinear, Padding, PlanarOp, SecondOperand
+from ane_hdl.config import MAX_LANES
+from ane_hdl.lib.formats import Encoding, Factor
 from ane_hdl.lib.pipeline import pack, wire
 
 SIZE_BITS = 17
-LANE_BITS = 8
+ROW_BITS = 16
+TAP_BITS = 6
+"""Counts the rows or columns of a kernel, rounded up to its stride."""
+LANE_BITS = MAX_LANES.bit_length()
 """Counts up to the most lanes."""
 SPAN_BITS = 10
 """Counts the rows or columns of a window."""
@@ -27,8 +33,18 @@ SOURCES = 3
 
 class Kind(enum.Enum, shape=2):  # type: ignore[call-arg]
     CORES = 0
-    POOL = 1  # copy and maximum
+    POOL = 1  # a copy, a maximum or a product
+    PLANAR = 2  # each input is a source of its own
+
+
+class Route(enum.Enum, shape=3):  # type: ignore[call-arg]
+    """The units of the finisher that a result passes. The last two are chained pairs."""
+
+    RAW = 0
+    ACTIVATION = 1
     PLANAR = 2
+    ACTIVATION_THEN_PLANAR = 3
+    PLANAR_THEN_ACTIVATION = 4
 
 
 View = data.StructLayout(
@@ -38,7 +54,11 @@ View = data.StructLayout(
         "channel_stride": 32,
         "row_stride": 32,
         "in_l2": 1,
+        "in_ring": 1,  # its L2 addresses wrap at 2 MiB
         "wide": 1,  # FP16, not 8-bit
+        "fp32": 1,  # and FP32 in memory
+        "interleave": 2,  # log2 of the channels that alternate
+        "first_column": 16,
         "transposed": 1,
         "broadcast_w": 1,
         "broadcast_h": 1,
@@ -47,10 +67,12 @@ View = data.StructLayout(
 )
 """Where a tensor lies."""
 
-Coordinate = data.StructLayout({"column": SIZE_BITS, "row": 15, "channel": SIZE_BITS, "group": 13})
+def scattered(view: data.View) -> Value:
+    """A row of it is not a run of the elements that the datapath works on."""
+    return view.transposed | view.interleave.any() | view.fp32
 
-Encoding = data.StructLayout({"wide": 1, "signed": 1, "zero_point": 8, "relu": 1})
-"""How a tensor's elements stand for numbers."""
+
+Coordinate = data.StructLayout({"column": SIZE_BITS, "row": ROW_BITS, "channel": SIZE_BITS, "group": 13})
 
 Loops = data.StructLayout(
     {
@@ -61,12 +83,34 @@ Loops = data.StructLayout(
         "unicast": 1,
         "ocg_size": 3,
         "active_ne": 3,
-        "blocked": 1,  # take several channels a tile, for the transposer
+        "apart": 1,  # a tile's inputs are kept apart, and not combined
+        "all_taps": 1,  # a strided kernel's taps outside itself count too
+        "double_x": 1,  # each channel has a kernel for even columns, and one for odd
+        "double_y": 1,
     }
 )
 
+
+def spread_of(loops: data.View) -> Value:
+    """log2 of the kernels that each output channel has."""
+    return loops.double_x + loops.double_y
+
+
+Runs = data.StructLayout({"pixels": 3, "channels": 3, "turned": 1})
+"""log2 of the pixels that are finished together, and of the channels that leave together.
+
+Channels do if the result is `turned` by the transposer.
+"""
+
 Axis = data.StructLayout(
-    {"input": SIZE_BITS, "output": SIZE_BITS, "kernel": 5, "stride": 2, "pad": 5}
+    {
+        "input": SIZE_BITS,
+        "output": SIZE_BITS,
+        "kernel": 5,
+        "extent": TAP_BITS,  # of the taps that count
+        "stride": 2,
+        "pad": 5,
+    }
 )
 
 
@@ -104,31 +148,70 @@ KernelSettings = data.StructLayout(
 )
 
 
-def block_of(m: Module, blocks: Sequence[data.View], bar: Value, core: Value) -> data.View:
+ChunkFormat = data.StructLayout(
+    {
+        "spread": 2,  # log2 of the kernels that each channel has
+        "in_pairs": 1,  # a sparse chunk's kernels are padded to 2, not to 4
+        "wide_masks": 1,
+        "byte_weights": 1,  # on FP16 activations
+    }
+)
+
+def padding_mask(chunk_format: data.View) -> Value:
+    """One less than the multiple that a sparse chunk's kernels are padded to."""
+    return Mux(chunk_format.in_pairs, SPARSE_NARROW_MULTIPLE - 1, SPARSE_CHANNEL_MULTIPLE - 1)
+
+
+Placement = data.StructLayout(
+    {
+        "base": 32,
+        "strided": 1,  # each chunk is a block of its own
+        "group_stride": 32,
+        "chunk_stride": 32,
+        "shared_table": 1,
+        "table": 32,
+    }
+)
+"""Where the coefficients lie."""
+
+
+def block_of(m: Module, blocks: Sequence[data.View], base: Value, core: Value) -> data.View:
     """A logical core's block, at its absolute address."""
     block = wire(m, "chosen_block", Array(map(Value.cast, blocks))[core], CoefficientBlock)
-    return pack(CoefficientBlock, address=bar + block.address, size=block.size)
+    return pack(CoefficientBlock, address=base + block.address, size=block.size)
 
 
 PlanarSettings = data.StructLayout(
     {
-        "op": 3,
+        "pre_scale": 16,
+        "op": PlanarOp,
         "negate_a": 1,
-        "second_operand": 2,
+        "second_operand": SecondOperand,
         "gain": 1,
-        "scale": 16,
-        "bias": 16,
+        "scale": Factor,
+        "bias": Factor,
         "absolute": 1,
         "relu": 1,
+        "not_zero": 1,
         "reducing": 1,
     }
 )
 
-ReduceSettings = data.StructLayout({"maximum": 1, "function": 2, "epsilon": 16, "scale": 32})
+ReduceSettings = data.StructLayout({"maximum": 1, "function": FinalFunction, "epsilon": Factor, "scale": 32})
 
 FinishSettings = data.StructLayout(
-    {"raw": 1, "scale": 16, "right_shift": 5, "nonlinear": 2, "result": Encoding}
+    {
+        "route": Route,
+        "product": 1,
+        "scale": 16,
+        "right_shift": 5,
+        "nonlinear": Nonlinear,
+        "result": Encoding,
+    }
 )
+
+Chain = data.StructLayout({"to_a": 1, "to_b": 1, "relu_a": 1, "relu_b": 1, "other": 1})
+"""The second task's operands that the first supplies, and whether one comes from `sources[1]`."""
 
 Job = wiring.Signature(
     {
@@ -136,16 +219,19 @@ Job = wiring.Signature(
         "x": Out(Axis),
         "y": Out(Axis),
         "strips": Out(Strip).array(2),  # full, narrow
-        "pad_lowest": Out(1),
+        "padding": Out(Padding),
         "sources": Out(View).array(SOURCES),
         "encodings": Out(Encoding).array(2),
         "result": Out(View),
+        "runs": Out(Runs),
         "kernel": Out(KernelSettings),
-        "kernel_bar": Out(32),
-        "blocks": Out(CoefficientBlock).array(LOGICAL_CORES),  # addresses from `kernel_bar`
+        "chunk_format": Out(ChunkFormat),
+        "placement": Out(Placement),
+        "blocks": Out(CoefficientBlock).array(LOGICAL_CORES),  # addresses from `placement.base`
         "planar": Out(PlanarSettings),
         "reduce": Out(ReduceSettings),
         "finish": Out(FinishSettings),
+        "chain": Out(Chain),
     }
 )
 
@@ -173,10 +259,10 @@ Tile = data.StructLayout(
     {
         "group": 13,
         "channel": SIZE_BITS,  # the first of its output channels
-        "channels": range(LOGICAL_CORES * MAX_CHUNK_CHANNELS + 1),
+        "channels": range(LOGICAL_CORES * MAX_CHUNK_CHANNELS + 1),  # counted in kernels
         "logical_core": range(LOGICAL_CORES),  # the one that physical core 0 stands for
         "share": Share,
-        "last_channel": range(MAX_CHUNK_CHANNELS),  # within the largest chunk
+        "last_channel": range(MAX_CHUNK_CHANNELS),  # likewise, within the largest chunk
         "strip": SIZE_BITS,  # the strip's first column
         "narrow": 1,
         "x": LANE_BITS,  # the first pixel, within the strip

@@ -3,9 +3,10 @@
 from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from ane_golden.regmap.modes import DMA_ALIGNMENT, L2_ALIGNMENT, Fault
+from ane_golden.regmap.modes import DMA_ALIGNMENT, L2_ALIGNMENT, L2_RING_BYTES, Fault
 from ane_hdl.config import Config
-from ane_hdl.control.task_decode import TaskDecode
+from ane_hdl.control.task_decode import SOURCE_ROLES, Producer, TaskDecode, last_of
+from ane_hdl.control import refusals
 from ane_hdl.control.task_registers import Bars, TaskFields
 from ane_hdl.job import Coordinate, View
 from ane_hdl.lib.address import locate, stored_axes
@@ -16,7 +17,11 @@ from ane_hdl.lib.pipeline import Pipeline
 class Checker(Block):
     """Checks the modes, then each tensor's alignment and the address of its last byte.
 
-    Latency: `done` rises 8 cycles after the end of a reset, and `fault` is valid with it.
+    Latency: `done` rises 9 cycles after the end of a reset, and `fault` is valid with it.
+
+    undecoded: the decoder has refused the descriptor
+    follows: the task before this one, `producer`, chained its result
+    is_last: no task follows in the submission
     """
 
     module_name = "checker"
@@ -24,25 +29,33 @@ class Checker(Block):
     def __init__(self, config: Config) -> None:
         self.config = config
         super().__init__(
-            {"task": In(TaskFields), "bars": In(Bars), "done": Out(1), "fault": Out(3)}
+            {
+                "task": In(TaskFields),
+                "bars": In(Bars),
+                "undecoded": In(1),
+                "follows": In(1),
+                "producer": In(Producer),
+                "is_last": In(1),
+                "done": Out(1),
+                "fault": Out(Fault),
+            }
         )
 
     def build(self, m: Module) -> None:
         t, d = self.task, TaskDecode(self.task, self.bars)
-        source = d.last_of(d.in_channels, d.in_height, d.in_width)
-        source2 = d.last_of(t.out_channels, Mux(d.has_gain, 2, t.out_height), t.out_width)
-        plane = (Mux(d.reduces, 1, size) for size in (t.out_height, t.out_width))
         tensors = [
-            (1, d.source1(), source),
-            (d.keeps_source, d.kept_source(), source),
-            (d.has_source2, d.source2(), source2),
-            (1, d.result(), d.last_of(t.out_channels, *plane)),
+            (d.uses(role) & ~d.chained(role), d.view(role), last_of(d.extent(role)))
+            for role in (*SOURCE_ROLES, "result")
+        ]
+        tensors += [
+            (d.keeps(role), d.view(role, kept=True), last_of(d.extent(role)))
+            for role in SOURCE_ROLES
         ]
         index = Signal(range(len(tensors) + 1))
         p = Pipeline(m, index != len(tensors), last=index == len(tensors) - 1)
         m.d.sync += index.eq(index + p.valid)
         used, view, corner = (
-            Array(map(Value.cast, column))[index[:2]] for column in zip(*tensors, strict=True)
+            Array(map(Value.cast, column))[index] for column in zip(*tensors, strict=True)
         )
         p.stage(
             used=Value.cast(used),
@@ -60,23 +73,29 @@ class Checker(Block):
             "misaligned", (low_bits & Mux(view.in_l2, L2_ALIGNMENT - 1, DMA_ALIGNMENT - 1)).any()
         )
         p.wire("in_l2", view.in_l2)
+        p.wire("in_ring", view.in_ring)
+        p.wire("start", view.base)
         locate(p, view, p.corner, 2)
 
         unicast_inputs = Signal(33)
         zero = Signal()
         unimplemented = Signal()
+        bad_chain = refusals.bad_chain(d, follows=self.follows, producer=self.producer, is_last=self.is_last)
         with m.If(~self.done):
             m.d.sync += [
                 unicast_inputs.eq(t.out_channels * t.unicast_channels),
-                zero.eq(d.zero_dimension()),
-                unimplemented.eq(d.unimplemented(unicast_inputs)),
+                zero.eq(refusals.zero_dimension(d)),
+                unimplemented.eq(refusals.unimplemented(d, unicast_inputs) | bad_chain),
             ]
         misaligned = Signal()
         past_l2 = Signal()
         past_memory = Signal()
+        outside_l2 = p.address >= self.config.l2_bytes
+        if self.config.l2_bytes >= L2_RING_BYTES:
+            outside_l2 = Mux(p.in_ring, p.address - p.start >= L2_RING_BYTES, outside_l2)
         found = Cat(
             p.misaligned,
-            p.in_l2 & (p.address >= self.config.l2_bytes),
+            p.in_l2 & outside_l2,
             ~p.in_l2 & p.address[32:].any(),
         )
         flags, last = Cat(misaligned, past_l2, past_memory), p.last
@@ -92,6 +111,7 @@ class Checker(Block):
             (misaligned, Fault.MISALIGNED),
             (unimplemented, Fault.UNIMPLEMENTED_MODE),
             (zero, Fault.ZERO_DIMENSION),
+            (self.undecoded, Fault.UNIMPLEMENTED_MODE),
         ):
             with m.If(flag):
                 m.d.comb += self.fault.eq(fault)

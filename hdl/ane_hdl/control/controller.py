@@ -1,18 +1,21 @@
 """Steps through a submission's tasks."""
 
-from amaranth.hdl import Array, Module, Signal
+from amaranth.hdl import Array, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_golden.regmap.modes import BAR_COUNT, Fault
+from ane_golden.regmap.modes import BAR_COUNT, Fault, Generation
+from ane_golden.regmap.h16 import TASK_ALIGNMENT
+from ane_hdl.config import Config
+from ane_hdl.control.task_decode import SOURCE_ROLES
 from ane_golden.regmap.phase import Phase
 from ane_golden.regmap.task import HEADER_WORDS
 from ane_hdl.control import planner
 from ane_hdl.control.task_registers import Bars
 from ane_hdl.lib.block import Block
 
-Submission = data.StructLayout({"address": 32, "words": 17, "tasks": 16})
-Outcome = data.StructLayout({"fault": 3, "tasks": 16, "task_id": 16, "address": 32})
+Submission = data.StructLayout({"address": 32, "words": 17, "tasks": 16, "generation": Generation})
+Outcome = data.StructLayout({"fault": Fault, "tasks": 16, "task_id": 16, "address": 32})
 """How a submission ended: the tasks that finished, and the last one that started."""
 
 BarPort = wiring.Signature({"index": Out(range(BAR_COUNT)), "value": In(32)})
@@ -33,11 +36,16 @@ class Controller(Block):
     Nothing of a task is read until every write of the one before is acknowledged, so a task sees
     all earlier results, in its kernels and its descriptor too. The datapath is held in reset
     outside RUN: that is also how a fault stops it, and why the next submission starts clean.
+    The first task of a chained pair finishes once it is planned, and runs with the second.
+
+    keeps, copies: the sources that the task leaves in L2, and those not yet copied there
+    follows: the task before this one chained its result
     """
 
     module_name = "controller"
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self.config = config
         super().__init__(
             {
                 "submission": In(stream.Signature(Submission)),
@@ -50,11 +58,15 @@ class Controller(Block):
                 "fetched": In(1),
                 "malformed": In(1),
                 "checked": In(1),
-                "check_fault": In(3),
-                "has_copy": In(1),
-                "keeping": Out(1),
+                "check_fault": In(Fault),
+                "m4_words": In(11),
+                "keeps": In(len(SOURCE_ROLES)),
+                "copies": Out(len(SOURCE_ROLES)),
+                "produces": In(1),
+                "follows": Out(1),
+                "is_last": Out(1),
                 "job_done": In(1),
-                "job_fault": In(3),
+                "job_fault": In(Fault),
                 "bus_idle": In(1),
                 "bus_error": In(1),
             }
@@ -62,7 +74,7 @@ class Controller(Block):
 
     def build(self, m: Module) -> None:
         phase, descriptor = self.phase, self.descriptor
-        fault = Signal(3)
+        fault = Signal(Fault)
         finished = Signal(16)
         first_bar = Signal(32)
         wait = Signal(3)
@@ -75,13 +87,19 @@ class Controller(Block):
             m.d.sync += fault.eq(cause)
             go(Phase.SETTLE)
 
+        def finish_task() -> None:
+            m.d.sync += [finished.eq(finished + 1), self.follows.eq(self.produces)]
+            go(Phase.NEXT)
+
         targets = [*(getattr(self.bars, name) for name in Bars.members), first_bar]
         numbers = [*(getattr(self, f"{name}_bar") for name in Bars.members), 0]
+        is_m4 = descriptor.generation == Generation.M4
         outcome = self.outcome.payload
         m.d.comb += [
             self.bar_port.index.eq(Array(numbers)[wait]),
             self.submission.ready.eq(phase == Phase.IDLE),
             self.outcome.valid.eq(phase == Phase.REPORT),
+            self.is_last.eq(finished + 1 == descriptor.tasks),
             outcome.fault.eq(fault),
             outcome.tasks.eq(finished),
             outcome.task_id.eq(self.task_id),
@@ -91,13 +109,16 @@ class Controller(Block):
         with m.Switch(phase):
             with m.Case(Phase.IDLE), m.If(self.submission.valid):
                 m.d.sync += [descriptor.eq(self.submission.payload), fault.eq(0), finished.eq(0)]
+                m.d.sync += self.follows.eq(0)
                 go(Phase.START)
             with m.Case(Phase.START):
                 with m.If(descriptor.tasks == 0):
                     go(Phase.REPORT)
-                with m.Elif(descriptor.address[:2].any()):
+                with m.Elif(is_m4 & (not self.config.m4_decoder)):
+                    stop(Fault.UNIMPLEMENTED_MODE)
+                with m.Elif((descriptor.address & Mux(is_m4, TASK_ALIGNMENT - 1, 3)).any()):
                     stop(Fault.MISALIGNED)
-                with m.Elif(descriptor.words < HEADER_WORDS):
+                with m.Elif(~is_m4 & (descriptor.words < HEADER_WORDS)):
                     stop(Fault.MALFORMED_PACKET)
                 with m.Else():
                     go(Phase.FETCH)
@@ -115,13 +136,16 @@ class Controller(Block):
                 with m.If(wait == len(targets)):
                     go(Phase.CHECK)
             with m.Case(Phase.CHECK), m.If(self.checked & self.bus_idle):
-                m.d.sync += self.keeping.eq(self.has_copy)
+                m.d.sync += self.copies.eq(self.keeps)
                 with m.If(self.check_fault != Fault.NONE):
                     stop(self.check_fault)
                 with m.Else():
                     go(Phase.PLAN)
             with m.Case(Phase.PLAN), m.If(wait == planner.LATENCY):
-                go(Phase.RUN)
+                with m.If(self.produces & (self.copies == 0)):
+                    finish_task()
+                with m.Else():
+                    go(Phase.RUN)
             with m.Case(Phase.RUN):
                 with m.If(self.job_fault != Fault.NONE):
                     stop(self.job_fault)
@@ -133,18 +157,18 @@ class Controller(Block):
                     go(Phase.REPORT)
                 with m.Elif(self.bus_error):
                     m.d.sync += fault.eq(Fault.BUS_ERROR)
-                with m.Elif(self.keeping):
-                    m.d.sync += self.keeping.eq(0)
+                with m.Elif(self.copies != 0):
+                    m.d.sync += self.copies.eq(self.copies & self.copies - 1)
                     go(Phase.PLAN)
                 with m.Else():
-                    m.d.sync += finished.eq(finished + 1)
-                    go(Phase.NEXT)
+                    finish_task()
             with m.Case(Phase.NEXT):
                 with m.If(finished == descriptor.tasks):
                     go(Phase.REPORT)
                 with m.Else():
+                    in_line = descriptor.address + 4 * self.m4_words + TASK_ALIGNMENT - 1 & -TASK_ALIGNMENT
                     m.d.sync += [
-                        descriptor.address.eq(first_bar + self.next_offset),
+                        descriptor.address.eq(Mux(is_m4, in_line, first_bar + self.next_offset)),
                         descriptor.words.eq(self.next_words + 1),
                     ]
                     go(Phase.START)

@@ -49,7 +49,7 @@ class Counters(Block):
             "macs": activity.macs,
             "descriptor_bytes": self.read_beats[Reader.DESCRIPTOR] * beat,
             "kernel_bytes": self.read_beats[Reader.KERNEL] * beat,
-            "source_bytes": self.read_beats[Reader.SOURCE] * beat,
+            "source_bytes": (self.read_beats[Reader.SOURCE] | self.read_beats[Reader.OPERAND]) * beat,
             "result_bytes": self.write_beat * beat,
             "setup_cycles": ~running & ~settling,
             "source_stalls": running & activity.source_stall,

@@ -12,9 +12,9 @@ from ane_hdl.feed import gather
 from ane_hdl.feed.sequencer import step_layout
 from ane_hdl.feed.windows import usage_signature
 from ane_hdl.finish import pool
-from ane_hdl.job import Activity, CoefficientBlock, Kind, Tile, job_ports
+from ane_hdl.job import Activity, CoefficientBlock, Tile, job_ports, padding_mask
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.pipeline import Pipeline, pack, wire
+from ane_hdl.lib.pipeline import Pipeline, changed, pack, wire
 from ane_hdl.lib.streams import count, fifo, fires
 
 assert core.ACTIVATION_DELAY == gather.LATENCY
@@ -28,6 +28,7 @@ class Dispatcher(Block):
 
     Latency: none from `i` to the gather, the cores and the pool.
 
+    cores_blank: no core has a weight among those that a SKIP would pass
     tiles: each is offered once its last sum has landed in its slot
     freed: result slots that the drain has emptied
     done: every step has gone, and any overrun in the last of them has been reported
@@ -38,12 +39,13 @@ class Dispatcher(Block):
     def __init__(self, config: Config) -> None:
         super().__init__(
             {
-                **job_ports("loops", "kernel"),
+                **job_ports("kernel", "chunk_format"),
                 "i": In(stream.Signature(step_layout(config))),
                 "usage": Out(usage_signature(config)),
                 "gathers": Out(1),
                 "tap": Out(gather.tap_layout(config)),
                 "cores_ready": In(1),
+                "cores_blank": In(1),
                 "take": Out(1),
                 "command": Out(Command),
                 "block": Out(CoefficientBlock),
@@ -63,20 +65,18 @@ class Dispatcher(Block):
         go = wire(m, "go", fires(self.i))
         has_room = ~self._slots_full(m, go & step.ends_sum) & self._queue_tiles(m, go)
         blocked = wire(m, "blocked", step.needs_slot & ~has_room)
-        planar = self.loops.kind == Kind.PLANAR
+        # Cores open their blocks side by side: only the first waits for the others.
+        opens_next = (step.command.op == Op.OPEN) & (step.command.channel != 0)
+        ready = wire(m, "ready", (self.cores_ready | opens_next) & ~blocked)
         pool_op = pack(
             pool.PoolOp,
-            first=planar | step.first_tap,
-            last=planar | step.ends_sum,
+            first=step.pool_first,
+            last=step.pool_last,
             source=step.source,
             slot=step.command.result_slot,
         )
         m.d.comb += [
-            self.i.ready.eq(self.cores_ready & ~blocked),
-            self.gathers.eq(go & step.gathers),
             self.tap.eq(step.tap),
-            self.take.eq(go & on_cores),
-            self.command.eq(step.command),
             self.block.eq(step.block),
             self.pools.eq(self.gathers & ~on_cores),
             self.pool_op.eq(pool_op),
@@ -84,9 +84,10 @@ class Dispatcher(Block):
             self.usage.start.eq(step.window_start),
             self.usage.last.eq(step.ends_window),
         ]
+        self._send(m, ready)
 
         issued = self._find_end(m, go)
-        useful = self.take & (step.command.op == Op.WEIGHT) & step.gathers
+        useful = go & on_cores & (step.command.op == Op.WEIGHT) & step.gathers & step.useful
         m.d.sync += self.activity.eq(
             pack(
                 Activity,
@@ -97,6 +98,26 @@ class Dispatcher(Block):
                 drain_stall=issued | self.i.valid & self.cores_ready & blocked,
             )
         )
+
+    def _send(self, m: Module, ready: Value) -> None:
+        """Sends the step, or the WEIGHTs that it stands for if a core has one that is not zero."""
+        step, integer = self.i.payload, self.kernel.integer
+        expanding = Signal()
+        slot = Signal(2)
+        padding = padding_mask(self.chunk_format)
+        last = wire(m, "last_slot", (slot | integer) == padding)
+        held_back = wire(m, "held_back", ~expanding & step.if_blank & ~self.cores_blank)
+        sent = wire(m, "sent", self.i.valid & ready & ~held_back)
+        weight = changed(step.command, op=Op.WEIGHT, channel=step.command.channel | slot)
+        m.d.comb += [
+            self.i.ready.eq(ready & ~held_back & (~expanding | last)),
+            self.gathers.eq(sent & Mux(expanding, slot == 0, step.gathers)),
+            self.take.eq(sent & self.kernel.on_cores),
+            self.command.eq(Mux(expanding, weight, step.command)),
+        ]
+        with m.If(self.i.valid & ready):
+            m.d.sync += expanding.eq(held_back | expanding & ~last)
+            m.d.sync += slot.eq(Mux(expanding & ~last, slot + 1 + integer, 0))
 
     def _slots_full(self, m: Module, fills: Value) -> Value:
         used = count(m, "slots_used", RESULT_SLOTS, up=fills, down=self.freed)

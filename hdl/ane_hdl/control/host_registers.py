@@ -24,7 +24,7 @@ _PLAIN = (host.ADDR, host.INFO, host.TQ_EN, host.IRQ_EN1, host.IRQ_EN2, host.LOG
 
 
 class HostRegisters(Block):
-    """Queues, events, errors and the interrupt; `ane_golden.regmap.host` describes each register.
+    """Queues, events, errors and the interrupt; docs/registers.md describes each register.
 
     irq: a level, raised in the cycle after a submission's event is posted
     """
@@ -69,7 +69,7 @@ class HostRegisters(Block):
                 host.STATUS, idle=arbiter.busy == 0, busy_queues=arbiter.busy
             ),
             host.HARDWARE.address: host.HARDWARE.pack(
-                cores=config.cores, lanes=config.lanes, bus_bytes=config.bus_bytes
+                cores=config.cores, lanes=config.lanes & 0xFF, lanes_high=config.lanes >> 8, bus_bytes=config.bus_bytes, m4_decoder=config.m4_decoder
             ),
             host.L2_BYTES.address: config.l2_bytes,
             host.LOG_DEPTH.address: config.log_depth,
@@ -102,6 +102,7 @@ class HostRegisters(Block):
             address=self._field(host.ADDR, "value"),
             words=self._field(host.INFO, "words") + 1,
             tasks=self._field(host.INFO, "tasks"),
+            generation=field_of(self.bus.write_data, host.PUSH["generation"]),
         )
         priority = field_of(self.bus.write_data, host.PUSH["priority"])
         m.d.comb += [

@@ -1,22 +1,43 @@
-"""The register map, as ports and values."""
+"""The register maps, as ports and values."""
 
-from amaranth.hdl import Cat, Const, Value
-from amaranth.lib import wiring
-from amaranth.lib.wiring import Out
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.schema import Field, Register
-from ane_golden.regmap.task import HEADER, REGISTERS
+from ane_golden.regmap.task import EXTENDED, HEADER, REGISTERS
 
 TaskFields = wiring.Signature(
     {
         field.name: Out(field.width)
         if register.count == 1
         else Out(field.width).array(register.count)
-        for register in (*HEADER, *REGISTERS)
+        for register in (*HEADER, *REGISTERS, *EXTENDED)
         for field in register.fields
     }
 )
-"""Every field that a descriptor writes."""
+"""The one task, which both generations' descriptors decode to."""
+
+Bars = wiring.Signature(
+    {name: Out(32) for name in ("source1", "source2", "result", "kernel", "table")}
+)
+"""The values of the BARs that a task names."""
+
+RegisterWrite = data.StructLayout({"header": 1, "register": 1, "address": 27, "value": 32})
+"""A header word or a register, at its byte address, being written."""
+
+DECODER_PORTS = {
+    "valid": In(1),
+    "word": In(32),
+    "words_left": In(17),
+    "write": Out(RegisterWrite),
+    "malformed": Out(1),
+    "task": Out(TaskFields),
+}
+"""A decoder takes a word a cycle, and is told how many are left, that one included."""
 
 
 def field_of(word: Value, field: Field) -> Value:
@@ -32,5 +53,20 @@ def word_of(register: Register, **fields: Value | int) -> Value:
     return word
 
 
-Bars = wiring.Signature({name: Out(32) for name in ("source1", "source2", "result", "kernel")})
-"""The values of the BARs that a task names."""
+def unlisted(field: Value, allowed: Any) -> Value:
+    return ~field.matches(*map(int, allowed))
+
+
+def decode_write(
+    m: Module, registers: Sequence[Register], write: data.View, target: Callable[[str], Any]
+) -> Iterator[tuple[Register, int]]:
+    """Stores each field in `target(name)`, yielding each register and address inside its case."""
+    with m.Switch(write.address):
+        for register in registers:
+            for index, address in enumerate(register.addresses):
+                with m.Case(address):
+                    for field in register.fields:
+                        held = target(field.name)
+                        held = held if register.count == 1 else held[index]
+                        m.d.sync += held.eq(field_of(write.value, field))
+                    yield register, address

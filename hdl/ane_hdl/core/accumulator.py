@@ -14,7 +14,8 @@ class Accumulator(Block):
 
     Latency: 1 cycle. `sum` is the one that took a term last.
 
-    valid: add `term` to the sum in `slot`
+    valid: add `term` to the sum
+    slot: which sum
     first: start that sum afresh, from `start`
     """
 

@@ -1,7 +1,7 @@
-"""Decodes a core's coefficient stream: biases, scales, and dense or sparse weights."""
+"""Decodes a core's coefficient stream: biases, scales, and dense, sparse or indexed weights."""
 
 from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import stream
+from amaranth.lib import memory, stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from ane_golden.regmap.modes import (
@@ -9,13 +9,13 @@ from ane_golden.regmap.modes import (
     LOGICAL_CORES,
     MAX_CHUNK_CHANNELS,
     PALETTE_BYTES,
-    SPARSE_CHANNEL_MULTIPLE,
+    PALETTE_INDEX_BITS,
     TABLE_BYTES,
 )
 from ane_hdl.config import Config
 from ane_hdl.core.commands import Command, Op
 from ane_hdl.core.kmem import KMem
-from ane_hdl.job import CoefficientBlock, KernelSettings, channels_of
+from ane_hdl.job import ChunkFormat, padding_mask, CoefficientBlock, KernelSettings, channels_of
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import wire
 
@@ -28,13 +28,14 @@ def _count_ones(bits: Value) -> Value:
 class CoefficientReader(Block):
     """Walks one block in KMem, a command at a time.
 
-    Latency: none; `value` belongs to the command being taken. A sparse mask byte costs a cycle.
+    Latency: none; `value` belongs to the command being taken. A sparse mask costs a cycle.
 
     index: this core's number
-    ready: a command can be taken, whichever it is
+    ready: a command can be taken, whichever it is; another core's OPEN always can
     take: `command` is taken; for OPEN, with `block`
     value: the halfword that it reads; two weights if they are 8-bit
-    channels: in this core's chunk
+    channels, format: of this core's chunk; channels are counted in kernels
+    blank: the sparse weights that a SKIP from a multiple of the padding would pass are all zero
     overrun: the stream has run past its block, or past its sparse body
     """
 
@@ -52,6 +53,8 @@ class CoefficientReader(Block):
                 "block": In(CoefficientBlock),
                 "value": Out(16),
                 "channels": Out(range(MAX_CHUNK_CHANNELS + 1)),
+                "format": Out(ChunkFormat),
+                "blank": Out(1),
                 "overrun": Out(1),
                 "fetch": Out(stream.Signature(32)),
                 "fill": In(stream.Signature(8 * config.bus_bytes, always_ready=True)),
@@ -66,13 +69,13 @@ class CoefficientReader(Block):
 
         size = Signal(32)
         at_preamble = Signal()  # the palette and the table come first
-        palette = Signal(16)
+        odd_index = Signal()  # the next palette index is the upper half of its byte
         length = Signal(24)
         measuring = Signal()  # `length` has just arrived
         in_body = Signal()
         body_end = Signal(33)
-        mask = Signal(8)
-        mask_bits = Signal(range(9))
+        mask = Signal(16)
+        mask_bits = Signal(range(len(mask) + 1))
         stored_channels = Signal.like(self.channels)  # padded, if sparse
 
         wants_mask = Signal()
@@ -82,11 +85,19 @@ class CoefficientReader(Block):
         is_skip, integer = command.op == Op.SKIP, settings.integer
         has_slot = wire(m, "has_slot", command.channel < stored_channels)
         has_channel = wire(m, "has_channel", command.channel < self.channels)
-        span = wire(m, "span", Mux(is_skip, Const(15, 4) >> command.channel[:2], Cat(1, integer)))
+        padded_slots = Mux(self.format.in_pairs, 0b11, 0b1111)
+        skipped = padded_slots >> (command.channel & padding_mask(self.format))[:2]
+        span = wire(m, "span", Mux(is_skip, skipped, Cat(1, integer)))
         present = wire(m, "present", Mux(settings.mask_only, 0, mask[:4] & span))
         dense = Mux(is_skip, self.channels, 1 + (integer & ((command.channel | 1) < self.channels)))
         values = Mux(settings.sparse, _count_ones(present), dense)
-        weight_bytes = Mux(settings.stored & has_slot, values << ~integer, 0)
+        indexed = wire(m, "indexed", settings.stored & settings.palette & ~settings.mask_only)
+        indices = wire(m, "indices", values + odd_index)
+        value_bytes = Mux(indexed, indices[1:], values << ~(integer | self.format.byte_weights))
+        weight_bytes = Mux(settings.stored & has_slot, value_bytes, 0)
+        index = Mux(indexed, kmem.data.word_select(odd_index, PALETTE_INDEX_BITS), 0)
+        entry, reads_palette = self._palette(m, kmem, at_preamble, index)
+        m.d.comb += self.blank.eq(~in_body | ((mask & padded_slots) == 0))
 
         with m.Switch(command.op):
             with m.Case(Op.BIAS, Op.SCALE):
@@ -96,24 +107,27 @@ class CoefficientReader(Block):
             with m.Case(Op.WEIGHT, Op.SKIP):
                 m.d.comb += kmem.step.eq(weight_bytes)
         with m.If(wants_mask):
-            m.d.comb += kmem.step.eq(1)
+            m.d.comb += kmem.step.eq(1 + self.format.wide_masks)
+        with m.If(reads_palette):
+            m.d.comb += kmem.step.eq(2)
 
-        chunk_start = wire(m, "chunk_start", Mux(in_body, body_end, position), 32)
+        chunk_start = wire(m, "chunk_start", Mux(in_body, body_end, position + odd_index), 32)
         group_start = (chunk_start + DMA_ALIGNMENT - 1) & -DMA_ALIGNMENT
         preamble = Mux(settings.palette, PALETTE_BYTES, 0) + Mux(settings.table, TABLE_BYTES, 0)
         aligned = command.new_group & (self.index < command.share.cores)
         m.d.comb += [
             kmem.address.eq(self.block.address),
             kmem.size.eq(self.block.size),
-            kmem.advance.eq(self.take | kmem.ready & wants_mask),
+            kmem.advance.eq(self.take | kmem.ready & wants_mask | reads_palette),
             kmem.target.eq(Mux(at_preamble, preamble, Mux(aligned, group_start, chunk_start))),
         ]
 
-        with m.If(kmem.ready & at_preamble):
+        with m.If(kmem.ready & at_preamble & ~reads_palette):
             m.d.comb += kmem.jump.eq(1)
-            m.d.sync += [palette.eq(kmem.data), at_preamble.eq(0)]
+            m.d.sync += at_preamble.eq(0)
         with m.If(kmem.ready & wants_mask):
-            m.d.sync += [mask.eq(kmem.data), mask_bits.eq(8), wants_mask.eq(0)]
+            m.d.sync += [mask.eq(kmem.data), wants_mask.eq(0)]
+            m.d.sync += mask_bits.eq(Mux(self.format.wide_masks, 16, 8))
         with m.If(measuring):
             m.d.sync += [body_end.eq(position + length), in_body.eq(1), measuring.eq(0)]
             m.d.sync += wants_mask.eq(1)
@@ -125,10 +139,14 @@ class CoefficientReader(Block):
             with m.Case(Op.OPEN), m.If(command.channel == self.index):
                 m.d.comb += kmem.open.eq(1)
                 m.d.sync += [size.eq(self.block.size), at_preamble.eq(1), in_body.eq(0)]
+                m.d.sync += odd_index.eq(0)
             with m.Case(Op.CHUNK):
-                channels = channels_of(command.share, self.index)
-                padded = (channels + SPARSE_CHANNEL_MULTIPLE - 1) & -SPARSE_CHANNEL_MULTIPLE
+                format = ChunkFormat(command.channel)
+                channels = channels_of(command.share, self.index) << format.spread
+                padded = ((channels - 1) | padding_mask(format)) + 1
                 m.d.sync += [
+                    self.format.eq(format),
+                    odd_index.eq(0),
                     self.channels.eq(channels),
                     stored_channels.eq(Mux(settings.sparse, padded, channels)),
                     kmem.keep.eq(~command.last),
@@ -138,17 +156,37 @@ class CoefficientReader(Block):
             with m.Case(Op.LENGTH), m.If(has_channel):
                 m.d.sync += length.eq(Mux(command.upper, Cat(length[:16], kmem.data), kmem.data))
                 m.d.sync += measuring.eq(command.upper)
-            with m.Case(Op.WEIGHT, Op.SKIP), m.If(in_body & has_slot):
-                slots = _count_ones(span)
-                m.d.sync += [mask.eq(mask >> slots), mask_bits.eq(mask_bits - slots)]
-                m.d.sync += [used_slots.eq(1), wants_mask.eq(mask_bits == slots)]
+            with m.Case(Op.WEIGHT, Op.SKIP), m.If(has_slot):
+                m.d.sync += odd_index.eq(indexed & indices[0])
+                with m.If(in_body):
+                    slots = _count_ones(span)
+                    m.d.sync += [mask.eq(mask >> slots), mask_bits.eq(mask_bits - slots)]
+                    m.d.sync += [used_slots.eq(1), wants_mask.eq(mask_bits == slots)]
 
         past_body = used_slots & (position > body_end)
-        with m.If(Mux(in_body, past_body | (body_end > size), position > size)):
+        with m.If(Mux(in_body, past_body | (body_end > size), Cat(odd_index, position) > Cat(0, size))):
             m.d.sync += self.overrun.eq(1)
 
-        stored = Mux(settings.mask_only, palette, kmem.data)
+        stored = Mux(settings.mask_only, entry, kmem.data)
         second_byte = Mux(mask[0], stored[8:], stored[:8])
         pair = Cat(Mux(mask[0], stored[:8], 0), Mux(mask[1], second_byte, 0))
         expanded = Mux(settings.integer, pair, Mux(mask[0], stored, 0))
-        m.d.comb += self.value.eq(Mux(in_body, expanded, kmem.data))
+        unmasked = Mux(indexed & (command.op == Op.WEIGHT), entry, kmem.data)
+        m.d.comb += self.value.eq(Mux(in_body, expanded, unmasked))
+
+    def _palette(
+        self, m: Module, kmem: KMem, at_preamble: Value, index: Value
+    ) -> tuple[Value, Value]:
+        """The entry at `index`, and whether one is being copied from the head of the block."""
+        entries = 1 << PALETTE_INDEX_BITS
+        m.submodules.palette = palette = memory.Memory(shape=16, depth=entries, init=[])
+        write, read = palette.write_port(), palette.read_port(domain="comb")
+        number = kmem.position[1:][: PALETTE_INDEX_BITS + 1]
+        wanted = self.settings.stored & self.settings.palette & (number != entries)
+        m.d.comb += [
+            write.en.eq(kmem.ready & at_preamble & wanted),
+            write.addr.eq(number),
+            write.data.eq(kmem.data),
+            read.addr.eq(index),
+        ]
+        return read.data, write.en

@@ -11,19 +11,19 @@ class Op(enum.Enum, shape=4):  # type: ignore[call-arg]
     """In the order in which a tile needs them; `channel` counts within a core's chunk."""
 
     OPEN = 0  # core `channel` starts on a block
-    CHUNK = 1  # start a chunk, or go back to its start for another tile
+    CHUNK = 1  # start a chunk, or go back to its start for another tile; see `Command`
     BIAS = 2  # an FP16 bias, to meet activations of 1.0; or half of an int32 one
     ACC_BIAS = 3  # AccBias, likewise
     SCALE = 4  # an integer channel's scale
     LENGTH = 5  # a sparse body's length: its low two bytes, then its third
     WEIGHT = 6  # one FP16 weight, or two 8-bit ones
-    SKIP = 7  # a dense tap's weights, or sparse ones up to the next multiple of 4
+    SKIP = 7  # a dense tap's weights, or sparse ones up to the next multiple of their padding
 
 
 Command = data.StructLayout(
     {
         "op": Op,
-        "channel": range(MAX_CHUNK_CHANNELS),
+        "channel": range(MAX_CHUNK_CHANNELS),  # CHUNK: its `ChunkFormat`
         "upper": 1,  # BIAS, LENGTH: the second halfword
         "first": 1,  # the sum's first term; CHUNK: the chunk's first tile
         "last": 1,  # the sum's last term; CHUNK: the chunk's last tile

@@ -12,7 +12,7 @@ from ane_hdl.core.commands import Command, Op
 from ane_hdl.core.mac_array import RESULT_SLOTS, Mac, MacArray
 from ane_hdl.job import CoefficientBlock, KernelSettings
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import INTEGER_EXPONENT, Byte, Operand, Sum, to_operand
+from ane_hdl.lib.formats import OPERAND_BIAS, INTEGER_EXPONENT, Byte, Operand, Sum, to_operand
 from ane_hdl.lib.pipeline import Pipeline, pack, record
 
 ACTIVATION_DELAY = 7
@@ -28,8 +28,8 @@ class Core(Block):
     RESULT_LATENCY cycles after its last command; `sums` and `scale` follow a read by READ_LATENCY.
 
     A tile's commands are CHUNK, then each channel's BIAS, ACC_BIAS and SCALE and the LENGTH where
-    the task has them, then a WEIGHT for each input, tap and channel; see `commands.Op`.
-    For the other ports see `CoefficientReader` and `MacArray`.
+    the task has them, then a WEIGHT for each input, tap and channel.
+    The coefficient reader and the MAC array describe the other ports.
     """
 
     module_name = "core"
@@ -44,6 +44,7 @@ class Core(Block):
                 "take": In(1),
                 "command": In(Command),
                 "block": In(CoefficientBlock),
+                "blank": Out(1),
                 "overrun": Out(1),
                 "fetch": Out(stream.Signature(32)),
                 "fill": In(stream.Signature(8 * config.bus_bytes, always_ready=True)),
@@ -67,6 +68,7 @@ class Core(Block):
             reader.command.eq(self.command),
             reader.block.eq(self.block),
             self.ready.eq(reader.ready),
+            self.blank.eq(reader.blank),
             self.overrun.eq(reader.overrun),
             array.activations.eq(self.activations),
             array.read_valid.eq(self.read_valid),
@@ -83,11 +85,11 @@ class Core(Block):
         with m.If(p.valid):
             m.d.sync += bias_low.eq(value)
         loads_bias = self.settings.integer & (command.op == Op.BIAS)
-        p.stage(mac=self._decode(m, command, value), start=Mux(loads_bias, Cat(bias_low, value), 0))
+        p.stage(mac=self._decode(m, command, value, reader.format.byte_weights), start=Mux(loads_bias, Cat(bias_low, value), 0))
         p.wait_until(ACTIVATION_DELAY)
         m.d.comb += [array.mac.eq(Mux(p.valid, p.mac, 0)), array.start.eq(p.start)]
 
-    def _decode(self, m: Module, command: data.View, value: Value) -> data.View:
+    def _decode(self, m: Module, command: data.View, value: Value, byte_weights: Value) -> data.View:
         """The lanes' work for a command. An int32 bias is a sum that starts there and adds zero."""
         settings, integer = self.settings, self.settings.integer
         is_weight, is_bias = command.op == Op.WEIGHT, command.op == Op.BIAS
@@ -98,7 +100,7 @@ class Core(Block):
         pair = Mux(is_weight, Mux(settings.stored, value, 0x0101), 0)
         byte, byte2 = self._byte(pair[:8]), self._byte(pair[8:])
         whole = pack(
-            Operand, mantissa=byte.magnitude, exponent=INTEGER_EXPONENT, negative=byte.negative
+            Operand, mantissa=byte.magnitude, exponent=Mux(integer, INTEGER_EXPONENT, OPERAND_BIAS), negative=byte.negative
         )
 
         odd, whole_bias = command.channel[0], is_bias & command.upper
@@ -112,7 +114,7 @@ class Core(Block):
             last=command.last,
             slot=command.channel >> integer,
             result_slot=command.result_slot,
-            weight=Mux(integer, whole, to_operand(half)),
+            weight=Mux(integer | byte_weights & is_weight, whole, to_operand(half)),
             weight2=byte2,
         )
 

@@ -23,7 +23,7 @@ class KMem(Block):
     outgrows the ring it lets them go, and a `rewind` fetches them a second time.
 
     Latency: `data` holds the two bytes at `position` whenever `ready` is high. A jump or a rewind
-    costs a cycle; a step costs none. All three, and `open`, are only for while `ready`.
+    costs a cycle; a step costs none. All three are only for while `ready`.
 
     open: start on the block at `address`, of `size` bytes
     advance: add `step`, at most MAX_STEP, to `position`
@@ -72,8 +72,8 @@ class KMem(Block):
         arrived = (position + (MAX_STEP + 2) <= filled) | (filled >= size)
         m.d.sync += [
             self.ready.eq(arrived & ~leaps & ~restarting),
-            # The reader can be one byte past the start of its next chunk.
-            oldest.eq(Mux(self.keep & ~mark_lost, mark, position - 1) & -LINE_BYTES),
+            # The reader can be one mask past the start of its next chunk.
+            oldest.eq(Mux(self.keep & ~mark_lost, mark, position - 2) & -LINE_BYTES),
         ]
 
         has_room = (requested - oldest)[:32].as_signed() < capacity

@@ -49,10 +49,10 @@ class Lane(Block):
     no flow control, and no delay line for `control`: a core has one for all its lanes.
 
     busy: the pipeline moves; keep it high from the operands until `control`
-    activation, weight: see `formats.to_operand`; 8-bit values use INTEGER_EXPONENT
-    control, sum: see `Accumulator`
-    With `integer`, a second MAC for 8-bit work, with half the slots, has the ports `weight2`,
-    `busy2`, `control2` and `sum2`.
+    activation, weight: their mantissas multiply to accumulator steps, as in 8-bit work, where their
+        exponents add up to STEP_EXPONENT; for FP16 they are its exponent fields, and at least 1
+    control, sum: as the accumulator's ports
+    weight2, busy2, control2, sum2: a second MAC for 8-bit work, with half the slots
     """
 
     module_name = "lane"

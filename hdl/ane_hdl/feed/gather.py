@@ -4,12 +4,12 @@ from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from ane_golden.regmap.modes import FP16_LOWEST, FP16_ONE
+from ane_golden.regmap.modes import FP16_LOWEST, FP16_ONE, Padding
 from ane_hdl.config import Config
 from ane_hdl.feed.windows import buffer_bytes, buffer_words
-from ane_hdl.job import LANE_BITS, SPAN_BITS, Bounds, Encoding, job_ports, strided
+from ane_hdl.job import LANE_BITS, SPAN_BITS, TAP_BITS, Bounds, job_ports, strided
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import INTEGER_EXPONENT, Operand, to_operand
+from ane_hdl.lib.formats import INTEGER_EXPONENT, Encoding, Operand, to_element, to_operand
 from ane_hdl.lib.gather_memory import GatherMemory, write_layout
 from ane_hdl.lib.pipeline import Pipeline, changed, pack, record, wire
 
@@ -25,8 +25,8 @@ def tap_layout(config: Config) -> data.StructLayout:
             "bounds": Bounds,
             "narrow": 1,
             "x": LANE_BITS,  # the tile's first pixel, within its strip
-            "kx": 5,
-            "ky": 5,
+            "kx": TAP_BITS,
+            "ky": TAP_BITS,
             "second": 1,  # the window is of source 2
         }
     )
@@ -47,10 +47,10 @@ class GatherLane(Block):
     def __init__(self, config: Config) -> None:
         offset = range(buffer_bytes(config))
         self.wrapping = data.StructLayout(
-            {"shift": SPAN_BITS, "reach": SPAN_BITS, "kx": 5, "ky": 5, "stride": 2, "down": offset}
+            {"shift": SPAN_BITS, "reach": SPAN_BITS, "kx": TAP_BITS, "ky": TAP_BITS, "stride": 2, "down": offset}
         )
         self.addressing = data.StructLayout(
-            {"start": offset, "bounds": Bounds, "one_column": 1, "wide": 1}
+            {"start": offset, "bounds": Bounds, "edge": 1, "one_column": 1, "wide": 1}
         )
         self.decoding = data.StructLayout({"encoding": Encoding, "padding": 16})
         super().__init__(
@@ -78,8 +78,10 @@ class GatherLane(Block):
         )
 
         tap, bounds = self.address_s1, self.address_s1.bounds
-        offset = p.row_offset + Mux(tap.one_column, 0, p.column)
-        in_columns = (p.column >= bounds.left) & (p.column < bounds.right)
+        before, after = p.column < bounds.left, p.column >= bounds.right
+        in_columns = ~before & ~after | tap.edge
+        nearest = Mux(before, bounds.left, Mux(after, (bounds.right - 1)[:SPAN_BITS], p.column))
+        offset = p.row_offset + Mux(tap.one_column, 0, nearest)
         p.stage(
             byte=(tap.start + (offset << tap.wide))[: len(tap.start)],
             in_input=in_columns & (p.row >= bounds.top) & (p.row < bounds.bottom),
@@ -88,18 +90,8 @@ class GatherLane(Block):
         p.stage(upper=p.byte[0])
         p.stage(half=self.halfword_s3, low=self.halfword_s3.word_select(p.upper, 8))
 
-        # An integer travels as sign and magnitude, which sorts and decodes like an FP16 subnormal.
-        encoding = self.decode_s4.encoding
-        flip = encoding.signed.shift_left(7)
-        whole = p.wire("whole", (p.low ^ flip) - (encoding.zero_point ^ flip))
-        value = p.wire(
-            "value", Mux(encoding.wide, p.half, Cat(abs(whole)[:8], Const(0, 7), whole < 0))
-        )
-        p.stage(
-            element=Mux(
-                p.in_input, Mux(encoding.relu & value[15], 0, value), self.decode_s4.padding
-            )
-        )
+        value = to_element(p.half, p.low, self.decode_s4.encoding)
+        p.stage(element=Mux(p.in_input, value, self.decode_s4.padding))
         m.d.comb += self.element.eq(p.element)
 
 
@@ -119,7 +111,7 @@ class Gather(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("x", "y", "strips", "pad_lowest", "encodings", "sources", "kernel"),
+                **job_ports("x", "y", "strips", "padding", "encodings", "sources", "kernel"),
                 "write": In(write_layout(config.bus_bytes, buffer_words(config))),
                 "ready": Out(1),
                 "step_x": Out(LANE_BITS),
@@ -164,6 +156,7 @@ class Gather(Block):
             lanes[0].addressing,
             start=p.tap.corner + (p.rows << p.encoding.wide),
             bounds=Mux(p.tap.one, 0, p.tap.bounds),
+            edge=self.padding == Padding.EDGE,
             one_column=Mux(p.tap.second, self.sources[1].broadcast_w, self.sources[0].broadcast_w),
             wide=p.encoding.wide,
         )
@@ -172,7 +165,7 @@ class Gather(Block):
         p.stage()
         m.d.comb += [buffer.write.eq(self.write), buffer.read.eq(p.valid)]
         p.stage()
-        padding = Mux(p.one, FP16_ONE, Mux(self.pad_lowest, FP16_LOWEST, 0))
+        padding = Mux(p.one, FP16_ONE, Mux(self.padding == Padding.LOWEST, FP16_LOWEST, 0))
         p.stage(decoding=pack(lanes[0].decoding, encoding=p.encoding, padding=padding))
         decoding = p.decoding
         p.stage()

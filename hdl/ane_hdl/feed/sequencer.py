@@ -4,16 +4,15 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
-from ane_golden.regmap.modes import SPARSE_CHANNEL_MULTIPLE
 from ane_hdl.config import Config
 from ane_hdl.core.commands import Command, Op
 from ane_hdl.core.mac_array import RESULT_SLOTS
 from ane_hdl.feed.gather import tap_layout
 from ane_hdl.feed.taps import Taps
 from ane_hdl.feed.windows import pointer_shape, window_layout
-from ane_hdl.job import SOURCES, CoefficientBlock, Kind, Tile, block_of, job_ports
+from ane_hdl.job import SOURCES, CoefficientBlock, Kind, Tile, block_of, channels_of, job_ports, padding_mask
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.pipeline import pack, wire
+from ane_hdl.lib.pipeline import changed, pack, wire
 from ane_hdl.lib.streams import count, fires
 
 
@@ -30,8 +29,11 @@ def step_layout(config: Config) -> data.StructLayout:
             "block": CoefficientBlock,
             "gathers": 1,  # `tap` is new; otherwise the lanes keep their activations
             "tap": tap_layout(config),
+            "useful": 1,  # the tap lies inside the kernel
+            "if_blank": 1,  # this SKIP stands for WEIGHTs, unless they are all zero
             "source": range(SOURCES),
-            "first_tap": 1,
+            "pool_first": 1,
+            "pool_last": 1,
             "needs_slot": 1,  # it writes a result slot
             "ends_sum": 1,  # and fills it
             "window_start": pointer_shape(config),
@@ -54,7 +56,7 @@ class Sequencer(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("loops", "x", "y", "kernel", "kernel_bar", "blocks"),
+                **job_ports("loops", "x", "y", "kernel", "chunk_format", "placement", "blocks"),
                 "i": In(stream.Signature(window_layout(config))),
                 "loaded": In(1),
                 "o": Out(stream.Signature(step_layout(config))),
@@ -72,7 +74,7 @@ class Sequencer(Block):
         has_acc_bias = Signal()
         m.d.sync += has_acc_bias.eq(kernel.acc_bias != 0)
         preamble = {
-            Op.OPEN: kernel.streamed & work.new_cores & tile.first,
+            Op.OPEN: kernel.streamed & (work.new_cores | self.placement.strided) & tile.first,
             Op.CHUNK: kernel.on_cores,
             Op.BIAS: kernel.bias,
             Op.ACC_BIAS: kernel.on_cores & has_acc_bias,
@@ -92,13 +94,17 @@ class Sequencer(Block):
         upper = Signal()
         m.submodules.taps = taps = Taps()
         tap_now, last_channel = taps.o.payload, tile.last_channel
-        first_tap, last_tap, last_stored = tap_now.first, tap_now.last_inside, tap_now.last
+        all_taps, apart = self.loops.all_taps, self.loops.apart
+        first_tap, last_stored = tap_now.first, tap_now.last
+        last_tap = Mux(all_taps, last_stored, tap_now.last_inside)
 
-        skips = wire(m, "skips", ~tap_now.inside | (channel > last_channel))
-        padding = SPARSE_CHANNEL_MULTIPLE - 1
+        # Only a sparse kernel shows its zeros in advance. The tap that ends a sum is never skipped.
+        counts = tap_now.inside | all_taps & (~kernel.sparse | last_stored & work.last_input)
+        skips = wire(m, "skips", ~counts | (channel > last_channel))
+        padding = padding_mask(self.chunk_format)
         covered = wire(m, "covered", channel | Mux(skips, padding, integer))
         ends_chunk = wire(m, "ends_chunk", (channel | integer) >= last_channel)
-        ends_padded = ((channel | padding) >= last_channel) & covered[:2].all()
+        ends_padded = ((channel | padding) >= last_channel) & ((covered & padding) == padding)
         tap_done = wire(m, "tap_done", Mux(kernel.sparse, ends_padded, skips | ends_chunk))
         m.d.comb += [
             taps.x.eq(self.x),
@@ -138,7 +144,7 @@ class Sequencer(Block):
         command = pack(
             Command,
             op=Mux(in_taps & skips, Op.SKIP, phase),
-            channel=channel,
+            channel=Mux(phase == Op.CHUNK, self.chunk_format, channel),
             upper=upper,
             first=Mux(phase == Op.CHUNK, tile.first, begins_sum),
             last=Mux(phase == Op.CHUNK, tile.last, ends_sum),
@@ -160,12 +166,15 @@ class Sequencer(Block):
         step = pack(
             step_layout(self.config),
             command=command,
-            block=block_of(m, self.blocks, self.kernel_bar, (tile.logical_core + channel)[:4]),
+            block=self._block(m, channel),
             gathers=(weighs | biases) & (channel == 0),
             tap=tap,
-            source=work.source,
-            first_tap=work.first_input & first_tap,
-            needs_slot=ends_sum | (self.loops.kind == Kind.PLANAR),
+            useful=tap_now.inside,
+            if_blank=in_taps & all_taps & ~counts & (channel <= last_channel),
+            source=Mux(self.loops.kind == Kind.PLANAR, work.source, apart & ~work.first_input),
+            pool_first=apart | work.first_input & first_tap,
+            pool_last=apart | ends_sum,
+            needs_slot=apart | ends_sum,
             ends_sum=ends_sum,
             window_start=window.start,
             ends_window=ends_window,
@@ -176,3 +185,17 @@ class Sequencer(Block):
             m.d.sync += self.o.valid.eq(moves)
         with m.If(moves):
             m.d.sync += self.o.payload.eq(step)
+
+    def _block(self, m: Module, core: Value) -> data.View:
+        """What a physical core opens for this tile. A core with no channels fetches nothing."""
+        work, placement = self.i.payload.work, self.placement
+        next_group = Signal(32)
+        next_chunk = Signal(32)
+        following = Mux(work.new_group, next_group, next_chunk)
+        base = wire(m, "base", Mux(placement.strided & ~work.new_cores, following, placement.base))
+        with m.If(fires(self.i) & placement.strided & work.first_input & work.tile.first):
+            m.d.sync += next_chunk.eq(base + placement.chunk_stride)
+            with m.If(work.new_group):
+                m.d.sync += next_group.eq(base + placement.group_stride)
+        block = block_of(m, self.blocks, base, (work.tile.logical_core + core)[:4])
+        return changed(block, size=Mux(channels_of(work.tile.share, core) == 0, 0, block.size))

@@ -4,14 +4,14 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import Out
 
-from ane_hdl.job import job_ports
+from ane_hdl.job import TAP_BITS, job_ports
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import pack, wire
 
 Tap = data.StructLayout(
     {
-        "kx": 6,
-        "ky": 6,
+        "kx": TAP_BITS,
+        "ky": TAP_BITS,
         "inside": 1,  # a strided kernel also stores taps outside itself
         "first": 1,
         "last_inside": 1,

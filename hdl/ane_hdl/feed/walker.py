@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import LOGICAL_CORES
 from ane_hdl.config import Config
-from ane_hdl.job import LANE_BITS, SIZE_BITS, Kind, Share, Tile, Visit, Work, job_ports
+from ane_hdl.job import LANE_BITS, SIZE_BITS, Kind, Share, Tile, Visit, Work, job_ports, spread_of
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import Pipeline, record, smaller, wire
 from ane_hdl.lib.streams import stalling_pipeline
@@ -18,7 +18,7 @@ class Walker(Block):
     1. sets of logical cores, as many as there are physical ones, so that each core reads one
        block from start to end; a unicast convolution takes them one at a time;
     2. groups;  3. rounds of output channels;  4. strips;  5. tiles;
-    6. the channels of a round, in a blocked job;  7. inputs.
+    6. the channels of a round, if the transposer needs them together;  7. inputs.
 
     enable: the gather has worked out `step_x` and `step_y`, one tile's advance in a narrow strip
     """
@@ -29,7 +29,7 @@ class Walker(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("loops", "x", "y", "strips"),
+                **job_ports("loops", "runs", "x", "y", "strips"),
                 "enable": In(1),
                 "step_x": In(LANE_BITS),
                 "step_y": In(LANE_BITS),
@@ -40,6 +40,7 @@ class Walker(Block):
     def build(self, m: Module) -> None:
         loops, lanes = self.loops, self.config.lanes
         on_cores = loops.kind == Kind.CORES
+        self._blocked = self.runs.turned & ~on_cores
 
         # Fixed for the job, and settled long before `enable`.
         logical_cores, used_cores, set_size = (
@@ -47,7 +48,7 @@ class Walker(Block):
             for name in ("logical_cores", "used_cores", "set_size")
         )
         round_size = Signal(10)
-        block_size = Mux(loops.blocked, self.config.drain, 1)
+        block_size = Mux(self.runs.turned, 1 << self.runs.channels, 1)
         m.d.sync += [
             logical_cores.eq(Mux(on_cores, 1 << loops.active_ne, 1)),
             used_cores.eq(smaller(logical_cores, loops.channels)),
@@ -171,8 +172,8 @@ class Walker(Block):
             Tile,
             group=p.group,
             channel=p.channel,
-            channels=p.channels,
-            last_channel=p.each - (p.extra == 0),
+            channels=p.channels << spread_of(loops),
+            last_channel=(p.each + (p.extra != 0) << spread_of(loops)) - 1,
             logical_core=p.core,
             share=record(m, "share", Share, cores=p.cores, each=p.each, extra=p.extra),
             strip=p.strip,
@@ -204,7 +205,7 @@ class Walker(Block):
             work=work,
             channel=Mux(planar, p.channel, own_inputs + p.input),
             more_rows=p.more_rows,
-            follows=~strip_start & (loops.inputs == 1) & ~loops.blocked,
+            follows=~strip_start & (loops.inputs == 1) & ~self._blocked,
         )
         p.stage(visit=visit)
         m.d.comb += [self.o.valid.eq(p.valid), self.o.payload.eq(p.visit)]

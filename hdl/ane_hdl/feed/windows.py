@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
-from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
+from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE, Padding
 from ane_hdl.config import Config
 from ane_hdl.job import (
     SIZE_BITS,
@@ -18,6 +18,7 @@ from ane_hdl.job import (
     Visit,
     Work,
     job_ports,
+    scattered,
     strided,
 )
 from ane_hdl.lib.block import Block
@@ -26,6 +27,7 @@ from ane_hdl.lib.streams import count, fires
 
 Position = signed(SIZE_BITS + 3)
 _WORDS_AHEAD = 512
+_MAX_EXTENT = -(-MAX_KERNEL // MAX_STRIDE) * MAX_STRIDE
 
 
 def buffer_words(config: Config) -> int:
@@ -34,8 +36,8 @@ def buffer_words(config: Config) -> int:
 
     def words(width: int) -> int:
         more_rows = 0 if width == config.lanes else (width + config.lanes - 2) // width
-        columns = (width - 1) * MAX_STRIDE + MAX_KERNEL
-        return (more_rows * MAX_STRIDE + MAX_KERNEL) * ((columns + 2 * per_word - 2) // per_word)
+        columns = (width - 1) * MAX_STRIDE + _MAX_EXTENT
+        return (more_rows * MAX_STRIDE + _MAX_EXTENT) * ((columns + 2 * per_word - 2) // per_word)
 
     size: int = 1 << ceil_log2(max(map(words, range(1, config.lanes + 1))))
     return size
@@ -67,7 +69,7 @@ def window_layout(config: Config) -> data.StructLayout:
 
 
 def load_layout(config: Config) -> data.StructLayout:
-    """Copy `words` bus words, or one element of a transposed source, to the byte `position`."""
+    """Copy `words` bus words, or one element of a scattered source, to the byte `position`."""
     return data.StructLayout(
         {
             "source": range(SOURCES),
@@ -80,7 +82,7 @@ def load_layout(config: Config) -> data.StructLayout:
 
 
 class WindowAllocator(Block):
-    """The buffer is a ring of windows, each a rectangle of input rows. Padding is never loaded.
+    """The buffer is a ring of windows, each a rectangle of input rows. Constant padding is not loaded.
 
     A window that `follows` another overlaps it in the ring, and loads only its new rows: that is
     what lets depthwise convolution and pooling read each input once.
@@ -92,7 +94,7 @@ class WindowAllocator(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("x", "y", "strips", "sources"),
+                **job_ports("x", "y", "strips", "padding", "sources"),
                 "i": In(stream.Signature(Visit)),
                 "windows": Out(stream.Signature(window_layout(config))),
                 "loads": Out(stream.Signature(load_layout(config))),
@@ -148,19 +150,24 @@ class WindowAllocator(Block):
         view = wire(m, "view", Array(map(Value.cast, self.sources))[p.visit.work.source], View)
         p.stage(
             wide=view.wide,
-            transposed=view.transposed,
+            scattered=scattered(view),
             one_column=view.broadcast_w,
             shape=Strip(Mux(tile.narrow, self.strips[1], self.strips[0])),
             top=p.wire("top", strided(tile.y, y) - y.pad, Position),
-            rows=(strided(p.visit.more_rows, y) + y.kernel)[:SPAN_BITS],
+            rows=(strided(p.visit.more_rows, y) + y.extent)[:SPAN_BITS],
             left=p.wire("left", strided(tile.strip, x) - x.pad, Position),
         )
 
+        # With repeated edges, a window wholly outside the input moves until it holds the edge.
+        edge = self.padding == Padding.EDGE
+        touching = smaller(larger(p.left, 1 - p.shape.columns), x.input - 1)
+        p.wire("left", Mux(edge, touching, p.left), Position)
+        p.stage()
         bottom = p.wire("bottom", p.top + p.rows, Position)
         previous_bottom = Signal(Position)
         with m.If(p.moves):
             m.d.sync += previous_bottom.eq(bottom)
-        overlaps = p.visit.follows & (y.kernel >= y.stride)
+        overlaps = p.visit.follows & (y.extent >= y.stride)
         span = 2**SPAN_BITS - 1
         bounds = record(
             m,
@@ -168,8 +175,8 @@ class WindowAllocator(Block):
             Bounds,
             left=larger(-p.left, 0),
             right=clamp(x.input - p.left, 0, span),
-            top=larger(-p.top, 0),
-            bottom=clamp(y.input - p.top, 0, span),
+            top=Mux(edge, 0, larger(-p.top, 0)),
+            bottom=Mux(edge, span, clamp(y.input - p.top, 0, span)),
         )
         p.stage(
             bounds=bounds,
@@ -182,7 +189,7 @@ class WindowAllocator(Block):
         # A row keeps its alignment: it starts in the buffer where it starts in a bus word.
         within_word = p.wire("within_word", Mux(p.wide, beat // 2 - 1, beat - 1), Position)
         first = p.wire("first", larger(p.left, 0), SIZE_BITS + 2)
-        column = p.wire("column", Mux(p.transposed, first, first & ~within_word))
+        column = p.wire("column", Mux(p.scattered, first, first & ~within_word))
         p.stage(
             new_rows=(p.bottom - p.first_row)[:SPAN_BITS],
             corner=((p.left & within_word).as_unsigned() << p.wide)[: exact_log2(beat)],
@@ -200,7 +207,7 @@ class WindowAllocator(Block):
     def _list_rows(self, p: Pipeline, free_byte: Value) -> None:
         """Lists each accepted window's rows, one a cycle."""
         m, y, beat = p.m, self.y, self.config.bus_bytes
-        names = ("column", "columns", "any_column", "row_words", "pitch", "wide", "transposed")
+        names = ("column", "columns", "any_column", "row_words", "pitch", "wide", "scattered")
         values = {name: getattr(p, name) for name in names}
         work = p.visit.work
         values |= {"group": work.tile.group, "channel": p.visit.channel, "source": work.source}
@@ -213,9 +220,10 @@ class WindowAllocator(Block):
         element = Signal(SPAN_BITS)
         position = Signal(range(buffer_bytes(self.config)))
 
-        inside = (row >= 0) & (row < y.input) & (rows_left != 0)
-        needed = wire(m, "needed", inside & held.any_column & (phase < y.kernel))
-        row_done = wire(m, "row_done", ~needed | ~held.transposed | (element + 1 == held.columns))
+        above, below = row < 0, row >= y.input
+        inside = (~above & ~below | (self.padding == Padding.EDGE)) & (rows_left != 0)
+        needed = wire(m, "needed", inside & held.any_column & (phase < y.extent))
+        row_done = wire(m, "row_done", ~needed | ~held.scattered | (element + 1 == held.columns))
         last = wire(m, "last", row_done & (rows_left <= 1))
         at = record(
             m,
@@ -223,7 +231,7 @@ class WindowAllocator(Block):
             Coordinate,
             group=held.group,
             channel=held.channel,
-            row=row,
+            row=Mux(above, 0, Mux(below, y.input - 1, row)),
             column=held.column + element,
         )
         load = record(
@@ -232,7 +240,7 @@ class WindowAllocator(Block):
             load_layout(self.config),
             source=held.source,
             at=at,
-            words=Mux(needed, Mux(held.transposed, 1, held.row_words), 0),
+            words=Mux(needed, Mux(held.scattered, 1, held.row_words), 0),
             position=position + (element << held.wide),
             last=last,
         )

@@ -120,5 +120,5 @@ class Activation(Block):
 
     @staticmethod
     def _known(header: data.View) -> Value:
-        shapes = ((header.kind == shape) & header.k.matches(*ks) for shape, ks in TABLE_KS.items())
+        shapes = ((header.kind == shape) & header.k.as_signed().matches(*ks) for shape, ks in TABLE_KS.items())
         return Cat(shapes).any() & header.symmetry.matches(*map(int, Symmetry))

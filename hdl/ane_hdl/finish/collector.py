@@ -8,7 +8,7 @@ from ane_hdl.config import Config
 from ane_hdl.core.mac_array import READ_LATENCY, read_layout
 from ane_hdl.finish.drain import pick_layout
 from ane_hdl.finish.finisher import finished_signature, unfinished_signature
-from ane_hdl.finish.segment import halves_layout, place_layout, segment_layout
+from ane_hdl.finish.segment import SEGMENTS_IN_FLIGHT, halves_layout, place_layout, segment_layout
 from ane_hdl.job import Coordinate, job_ports
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import Sum
@@ -16,13 +16,14 @@ from ane_hdl.lib.lane_select import run_mask
 from ane_hdl.lib.pipeline import Pipeline, pack
 from ane_hdl.lib.streams import fifo, fires
 
-_SEGMENTS_IN_FLIGHT = 64  # about the finisher's longest path
 
 
 class Collector(Block):
     """The finisher cannot stall, so a pick waits until there is room for its results.
 
     Latency: `sums` and `scales`, or `a`, `b` and `gain`, must follow `read` by READ_LATENCY cycles.
+
+    wanted: the places for which a chained task needs its other source
     """
 
     module_name = "collector"
@@ -31,7 +32,7 @@ class Collector(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("kernel", "planar"),
+                **job_ports("kernel", "planar", "chain"),
                 "i": In(stream.Signature(pick_layout(config))),
                 "read": Out(read_layout(config)),
                 "reads_core": Out(config.cores),
@@ -41,6 +42,7 @@ class Collector(Block):
                 "a": In(halves_layout(config)),
                 "b": In(halves_layout(config)),
                 "gain": In(16),
+                "wanted": Out(stream.Signature(place_layout(config))),
                 "unfinished": Out(unfinished_signature(config)),
                 "finished": In(finished_signature(config)),
                 "o": Out(stream.Signature(segment_layout(config))),
@@ -49,8 +51,8 @@ class Collector(Block):
 
     def build(self, m: Module) -> None:
         config, pick, reducing = self.config, self.i.payload, self.planar.reducing
-        places = fifo(m, "places", place_layout(config), _SEGMENTS_IN_FLIGHT)
-        values = fifo(m, "values", 16 * config.drain, _SEGMENTS_IN_FLIGHT)
+        places = fifo(m, "places", place_layout(config), SEGMENTS_IN_FLIGHT)
+        values = fifo(m, "values", 16 * config.drain, SEGMENTS_IN_FLIGHT)
         reducer_busy = Signal()
         reduced_place = pack(
             place_layout(config),
@@ -60,7 +62,9 @@ class Collector(Block):
         )
         segment = pack(segment_layout(config), elements=values.o.payload, place=places.o.payload)
         m.d.comb += [
-            self.i.ready.eq(places.i.ready & ~(reducer_busy & pick.ends_plane)),
+            self.i.ready.eq(places.i.ready & self.wanted.ready & ~(reducer_busy & pick.ends_plane)),
+            self.wanted.valid.eq(self.i.valid & places.i.ready & self.chain.other),
+            self.wanted.payload.eq(pick.place),
             places.i.valid.eq(fires(self.i) & (~reducing | pick.ends_plane)),
             places.i.payload.eq(Mux(reducing, reduced_place, pick.place)),
             values.i.valid.eq(self.finished.valid),

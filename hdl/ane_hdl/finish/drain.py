@@ -1,6 +1,6 @@
 """Walks each finished tile, a segment a cycle."""
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -10,7 +10,7 @@ from ane_hdl.config import Config
 from ane_hdl.core.mac_array import RESULT_SLOTS, read_layout
 from ane_hdl.feed.sequencer import slots_of
 from ane_hdl.finish.segment import place_layout
-from ane_hdl.job import LANE_BITS, Coordinate, Tile, channels_of, job_ports
+from ane_hdl.job import LANE_BITS, Coordinate, Tile, channels_of, job_ports, spread_of
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import pack, wire
 from ane_hdl.lib.streams import fires
@@ -29,8 +29,12 @@ def pick_layout(config: Config) -> data.StructLayout:
     )
 
 
+def _low_bits(count: Value) -> Value:
+    return ((1 << count) - 1)[:5]
+
+
 class Drain(Block):
-    """Takes a tile's channels in order, and cuts each at row ends and at multiples of the drain.
+    """Takes a tile's channels in order, and cuts each at row ends and at the ends of runs.
 
     freed: result slots that may be used again; the reads of them leave with `o`
     """
@@ -41,7 +45,7 @@ class Drain(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("loops", "strips", "kernel"),
+                **job_ports("loops", "runs", "strips", "kernel", "placement"),
                 "i": In(stream.Signature(Tile)),
                 "o": Out(stream.Signature(pick_layout(config))),
                 "freed": Out(range(RESULT_SLOTS + 1)),
@@ -50,7 +54,7 @@ class Drain(Block):
 
     def build(self, m: Module) -> None:
         config, tile, integer = self.config, self.i.payload, self.kernel.integer
-        bits = exact_log2(config.drain)
+        bits, loops, spread = exact_log2(config.drain), self.loops, spread_of(self.loops)
         free = self.o.ready | ~self.o.valid
         moves = wire(m, "moves", self.i.valid & free)
 
@@ -66,7 +70,7 @@ class Drain(Block):
         x = wire(m, "x", Mux(continuing, next_x, tile.x))
         width = Mux(tile.narrow, self.strips[1].width, config.lanes)
         in_row = wire(m, "in_row", width - x, len(x))
-        in_word = wire(m, "in_word", config.drain - x[:bits], bits + 1)
+        in_word = wire(m, "in_word", (~x & _low_bits(self.runs.pixels))[:bits] + 1, bits + 1)
         lanes_left = wire(m, "lanes_left", tile.pixels - lane, LANE_BITS)
         ends_row = wire(m, "ends_row", in_row <= in_word)
         length = wire(m, "length", Mux(ends_row, in_row, in_word), bits + 1)
@@ -82,26 +86,28 @@ class Drain(Block):
             with m.If(ends_channel):
                 m.d.sync += [lane.eq(0), rows_down.eq(0), in_tile.eq(in_tile + 1)]
                 m.d.sync += in_core.eq(in_core + 1)
-                with m.If(in_core + 1 == channels_of(tile.share, core)):
+                with m.If(in_core + 1 == channels_of(tile.share, core) << spread):
                     m.d.sync += [in_core.eq(0), core.eq(core + 1)]
             with m.If(ends_tile):
                 m.d.sync += [in_tile.eq(0), core.eq(0)]
                 m.d.sync += tile_slot.eq(tile_slot + slots_of(tile, integer))
 
-        channel = wire(m, "channel", tile.channel + in_tile)
+        channel = wire(m, "channel", tile.channel + (in_tile >> spread))
+        odd_row = loops.double_y & Mux(loops.double_x, in_tile[1], in_tile[0])
+        ends_run = (~channel & _low_bits(self.runs.channels)) == 0
         at = pack(
             Coordinate,
             group=tile.group,
             channel=channel,
-            row=tile.y + rows_down,
-            column=tile.strip | x,
+            row=(tile.y + rows_down) << loops.double_y | odd_row,
+            column=(tile.strip | x) << loops.double_x | loops.double_x & in_tile[0],
         )
         place = pack(
             place_layout(config),
             at=at,
             lane=lane,
             length=Mux(ends_channel, lanes_left, length),
-            ends_block=ends_channel & channel[:bits].all() | ends_tile & tile.ends_block,
+            ends_block=ends_channel & ends_run | ends_tile & tile.ends_block,
             ends_job=ends_tile & tile.ends_job,
         )
         read = pack(
@@ -112,11 +118,12 @@ class Drain(Block):
         )
         # Without the cores, the channel map still says whose table a channel uses.
         mapped_core = channel & (1 << self.loops.active_ne) - 1
+        logical_core = Mux(self.kernel.on_cores, tile.logical_core + core, mapped_core)
         pick = pack(
             pick_layout(config),
             core=core,
             read=read,
-            table=Mux(self.kernel.on_cores, tile.logical_core + core, mapped_core),
+            table=Mux(self.placement.shared_table, 0, logical_core),
             ends_plane=ends_channel & tile.last,
             place=place,
         )

@@ -1,31 +1,25 @@
 """Everything between a finished sum, or a gathered element, and the value that is stored."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect, flipped
 
-from ane_golden.regmap.modes import LOGICAL_CORES
+from ane_golden.regmap.modes import LOGICAL_CORES, SUM_FRACTION_BITS, TERM_INTEGER_BITS
 from ane_hdl.config import Config
-from ane_hdl.finish import planar, quantiser, readout
+from ane_hdl.finish import combiner, planar, quantiser, readout
 from ane_hdl.finish.activation import Activation, table_write_layout
+from ane_hdl.finish.chain_join import ChainJoin, other_layout
+from ane_hdl.finish.combiner import Combiner
 from ane_hdl.finish.planar import PlanarUnit
 from ane_hdl.finish.quantiser import Quantiser
 from ane_hdl.finish.readout import Readout
 from ane_hdl.finish.reducer import Reducer
 from ane_hdl.finish.segment import halves_layout
-from ane_hdl.job import Kind, job_ports
+from ane_hdl.job import Route, job_ports
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import OPERAND_BIAS, SUM_POINT, Half, Operand, Sum, to_operand, with_sign
-from ane_hdl.lib.pipeline import Pipeline, changed, pack, wire
-
-
-def _operand(element: Value, wide: Value) -> Any:
-    """An element from the gather as an operand. An integer's mantissa counts ones."""
-    operand = to_operand(element)
-    integer = ~wide & (Half(element).exponent == 0)
-    return changed(operand, exponent=Mux(integer, OPERAND_BIAS, operand.exponent))
+from ane_hdl.lib.formats import SUM_POINT, Sum, element_operand, rectified, to_operand
+from ane_hdl.lib.pipeline import Pipeline, wire
+from ane_hdl.lib.rounding import constant_to_fixed
 
 
 def unfinished_signature(config: Config) -> wiring.Signature:
@@ -50,13 +44,15 @@ def finished_signature(config: Config) -> stream.Signature:
 
 
 class Finisher(Block):
-    """Finishes `config.drain` results a cycle, with no back-pressure. By the job's kind:
+    """Finishes `config.drain` results a cycle, with no back-pressure. It has two halves:
 
-    cores:   sums -> readout -> activation -> quantiser
-    pool:    a -> planar unit, to add AccBias -> readout -> activation -> quantiser
-    planar:  a, b, gain -> planar unit -> reducer, if reducing -> quantiser
-    A raw copy goes straight to the quantiser, which passes FP16 bit for bit.
+        activation:  a core's sums, or the combiner's -> readout -> activation unit
+        planar:      a, b, gain -> planar unit -> reducer, if reducing
 
+    The job's route takes one, or for a chained pair both in either order, and then the quantiser.
+    A raw copy takes only the quantiser, which passes FP16 bit for bit.
+
+    other: the second task's other source, when the planar half comes second
     o: the reducer gives one result a plane, in every position
     saturated: how many of the masked sums were infinite
     """
@@ -67,9 +63,10 @@ class Finisher(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("loops", "kernel", "encodings", "planar", "reduce", "finish"),
+                **job_ports("kernel", "encodings", "planar", "reduce", "finish", "chain"),
                 "load": In(table_write_layout(config.bus_bytes)),
                 "i": In(unfinished_signature(config)),
+                "other": In(stream.Signature(other_layout(config))),
                 "o": Out(finished_signature(config)),
                 "saturated": Out(range(config.drain + 1)),
                 "bad_table": Out(1),
@@ -77,45 +74,74 @@ class Finisher(Block):
         )
 
     def build(self, m: Module) -> None:
-        width, raw, reducing = self.config.drain, self.finish.raw, self.planar.reducing
-        is_planar = self.loops.kind == Kind.PLANAR
-        p, elements, reducer = self._planar(m)
-        activation = self._activate(m, p, elements)
+        config, route = self.config, self.finish.route
+        m.submodules.activation = activation = Activation(
+            width=config.drain, bus_bytes=config.bus_bytes
+        )
+        m.submodules.reducer = reducer = Reducer(width=config.drain)
+        p, elements = self._planar(m, activation, reducer)
+        self._activate(m, activation, *self._combine(m, p, elements))
 
-        infinite = (self.i.mask[i] & self.i.sums[i].saturated for i in range(width))
+        infinite = (self.i.mask[i] & self.i.sums[i].saturated for i in range(config.drain))
         m.d.sync += self.saturated.eq(Mux(self.i.valid & self.kernel.on_cores, sum(infinite), 0))
 
-        from_planar = Mux(reducing, reducer.y_valid, p.valid)
-        valid = Mux(raw, self.i.valid, Mux(is_planar, from_planar, activation.y_valid))
-        out = Pipeline(m, wire(m, "finished", valid))
-        results = []
-        for index in range(width):
+        finished = Signal()
+        values = Signal(halves_layout(config))
+        with m.If(route == Route.RAW):
+            m.d.comb += [finished.eq(self.i.valid), values.eq(self.i.a)]
+        with m.Elif((route == Route.ACTIVATION) | (route == Route.PLANAR_THEN_ACTIVATION)):
+            m.d.comb += [finished.eq(activation.y_valid), values.eq(activation.y)]
+        with m.Elif(self.planar.reducing):
+            m.d.comb += [finished.eq(reducer.y_valid), values.eq(reducer.y.replicate(config.drain))]
+        with m.Else():
+            m.d.comb += [finished.eq(p.valid), values.eq(Cat(elements))]
+
+        for index in range(config.drain):
             m.submodules[f"quantiser{index}"] = unit = Quantiser()
-            value = Mux(is_planar, Mux(reducing, reducer.y, elements[index]), activation.y[index])
             m.d.comb += [
                 unit.encoding.eq(self.finish.result),
-                unit.valid.eq(out.valid),
-                unit.x.eq(Mux(raw, self.i.a[index], value)),
+                unit.valid.eq(finished),
+                unit.x.eq(values[index]),
+                self.o.payload[index].eq(unit.y),
             ]
-            results.append(unit.y)
-        out.wait_until(out.latency + quantiser.LATENCY)
-        m.d.comb += [self.o.valid.eq(out.valid), self.o.payload.eq(Cat(results))]
+        out = Pipeline(m, finished)
+        out.wait_until(quantiser.LATENCY)
+        m.d.comb += self.o.valid.eq(out.valid)
 
-    def _planar(self, m: Module) -> tuple[Pipeline, list[Value], Reducer]:
-        m.submodules.reducer = reducer = Reducer(width=self.config.drain)
-        valid = wire(m, "planar_valid", self.i.valid & ~self.kernel.on_cores & ~self.finish.raw)
-        wide_a, wide_b = (encoding.wide for encoding in self.encodings)
-        gain = wire(m, "gain_operand", _operand(self.i.gain, wide_b), Operand)
-        acc_bias = wire(m, "acc_bias", to_operand(self.kernel.acc_bias))
+    def _planar(
+        self, m: Module, activation: Activation, reducer: Reducer
+    ) -> tuple[Pipeline, list[Value]]:
+        route, chain = self.finish.route, self.chain
+        first = (route == Route.PLANAR) | (route == Route.PLANAR_THEN_ACTIVATION)
+        second = wire(m, "planar_second", route == Route.ACTIVATION_THEN_PLANAR)
+        m.submodules.chain_join = join = ChainJoin(self.config)
+        connect(m, flipped(self.other), join.other)
+        m.d.comb += [
+            join.chain.eq(chain),
+            join.chained.valid.eq(activation.y_valid & second),
+            join.chained.payload.eq(activation.y),
+        ]
+
+        wide1, wide2 = (encoding.wide for encoding in self.encodings)
+        wide_a, wide_b = Mux(second, chain.to_a | wide2, wide1), second & chain.to_b | wide2
+        valid = wire(m, "planar_valid", self.i.valid & first | join.valid)
+        gain = wire(m, "gain", element_operand(Mux(second, join.gain, self.i.gain), wide_b))
+        bias = constant_to_fixed(
+            m,
+            valid,
+            self.planar.bias,
+            fraction_bits=SUM_FRACTION_BITS,
+            integer_bits=TERM_INTEGER_BITS,
+        )
         elements = []
         for index in range(self.config.drain):
             m.submodules[f"planar{index}"] = unit = PlanarUnit()
-            b = Mux(self.loops.kind == Kind.POOL, acc_bias, _operand(self.i.b[index], wide_b))
             m.d.comb += [
                 unit.settings.eq(self.planar),
+                unit.bias.eq(bias),
                 unit.valid.eq(valid),
-                unit.a.eq(_operand(self.i.a[index], wide_a)),
-                unit.b.eq(b),
+                unit.a.eq(element_operand(Mux(second, join.a[index], self.i.a[index]), wide_a)),
+                unit.b.eq(element_operand(Mux(second, join.b[index], self.i.b[index]), wide_b)),
                 unit.gain.eq(gain),
                 reducer.terms[index].eq(unit.term),
             ]
@@ -130,54 +156,59 @@ class Finisher(Block):
             reducer.last.eq(p.ends_plane),
         ]
         p.wait_until(planar.LATENCY)
-        return p, elements, reducer
+        return p, elements
 
-    def _activate(self, m: Module, pooled: Pipeline, elements: list[Value]) -> Activation:
-        config, on_cores = self.config, self.kernel.on_cores
-        m.submodules.activation = activation = Activation(
-            width=config.drain, bus_bytes=config.bus_bytes
-        )
-        valid = Mux(on_cores, self.i.valid, pooled.valid & (self.loops.kind == Kind.POOL))
-        p = Pipeline(
-            m, wire(m, "readout_valid", valid), table=Mux(on_cores, self.i.table, pooled.table)
-        )
-        scale = Mux(self.kernel.scales, self.i.channel_scale, self.finish.scale)
+    def _combine(
+        self, m: Module, after_planar: Pipeline, elements: list[Value]
+    ) -> tuple[Pipeline, list[Combiner]]:
+        route, product, wide = self.finish.route, self.finish.product, self.encodings[0].wide
+        first = (route == Route.ACTIVATION) | (route == Route.ACTIVATION_THEN_PLANAR)
+        second = wire(m, "activation_second", route == Route.PLANAR_THEN_ACTIVATION)
+        valid = self.i.valid & first & ~self.kernel.on_cores | after_planar.valid & second
+        table = Mux(second, after_planar.table, self.i.table)
+        p = Pipeline(m, wire(m, "combiner_valid", valid), table=table)
+        acc_bias = wire(m, "acc_bias", to_operand(self.kernel.acc_bias))
+        units = [Combiner(multiplies=self.config.m4_decoder) for _ in elements]
+        for index, (unit, element) in enumerate(zip(units, elements, strict=True)):
+            m.submodules[f"combiner{index}"] = unit
+            a = Mux(second, rectified(element, self.chain.relu_a), self.i.a[index])
+            m.d.comb += [
+                unit.product.eq(product),
+                unit.valid.eq(p.valid),
+                unit.a.eq(element_operand(a, second | wide)),
+                unit.b.eq(Mux(product, element_operand(self.i.b[index], wide), acc_bias)),
+            ]
+        p.wait_until(combiner.LATENCY)
+        return p, units
+
+    def _activate(
+        self, m: Module, activation: Activation, combined: Pipeline, combiners: list[Combiner]
+    ) -> None:
+        on_cores = self.kernel.on_cores
+        valid = wire(m, "readout_valid", self.i.valid & on_cores | combined.valid)
+        p = Pipeline(m, valid, table=Mux(on_cores, self.i.table, combined.table))
         sum_exponent = Mux(self.kernel.integer, 0, -SUM_POINT)
+        staged = {"scale": Mux(self.kernel.scales, self.i.channel_scale, self.finish.scale)}
+        for index, source in enumerate(combiners):
+            exponent = Mux(on_cores, sum_exponent, source.exponent)
+            staged[f"sum{index}"] = Sum(Mux(on_cores, self.i.sums[index], source.sum))
+            staged[f"exponent{index}"] = exponent - self.finish.right_shift
+        p.stage(**staged)
 
-        sums, exponents = [], []
-        for index, element in enumerate(elements):
-            t = wire(m, f"pooled{index}", to_operand(element))
-            as_sum = pack(
-                Sum,
-                value=with_sign(t.mantissa, t.negative),
-                saturated=t.exponent.all(),
-                negative=t.negative,
-            )
-            sums.append(Sum(Mux(on_cores, self.i.sums[index], as_sum)))
-            exponents.append(Mux(on_cores, sum_exponent, t.exponent - OPERAND_BIAS))
-        p.stage(
-            scale=scale,
-            **{f"sum{i}": total for i, total in enumerate(sums)},
-            **{f"exponent{i}": e - self.finish.right_shift for i, e in enumerate(exponents)},
-        )
-
-        results = []
-        for index in range(config.drain):
+        for index in range(self.config.drain):
             m.submodules[f"readout{index}"] = unit = Readout()
             m.d.comb += [
                 unit.valid.eq(p.valid),
                 unit.sum.eq(getattr(p, f"sum{index}")),
                 unit.exponent.eq(getattr(p, f"exponent{index}")),
                 unit.scale.eq(p.scale),
+                activation.x[index].eq(unit.y),
             ]
-            results.append(unit.y)
         p.wait_until(p.latency + readout.LATENCY)
         m.d.comb += [
             activation.load.eq(self.load),
             activation.mode.eq(self.finish.nonlinear),
             activation.valid.eq(p.valid),
             activation.table.eq(p.table),
-            activation.x.eq(Cat(results)),
             self.bad_table.eq(activation.bad_table),
         ]
-        return activation

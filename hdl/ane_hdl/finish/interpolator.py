@@ -1,5 +1,7 @@
 """Evaluates an activation table at one input."""
 
+from typing import Any
+
 from amaranth.hdl import Cat, Module, Mux, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
@@ -14,17 +16,18 @@ from ane_golden.regmap.modes import (
     TableWord,
 )
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import OPERAND_BIAS, SUBNORMAL_EXPONENT, to_fixed, to_operand, with_sign
-from ane_hdl.lib.pipeline import Pipeline, clamp, larger, smaller
-from ane_hdl.lib.rounding import bit_length, round_to_half
+from ane_hdl.lib.formats import OPERAND_BIAS, Operand, to_operand, with_sign
+from ane_hdl.lib.pipeline import Pipeline, changed, clamp, larger, pack, smaller
+from ane_hdl.lib.rounding import add_to_half, bit_length, multiply_to_half
 
 LOOKUP_LATENCY = 6
-LATENCY = 17
+LATENCY = 30
 
 Header = data.StructLayout({"low": 16, "high": 16, "k": 16, "kind": 5, "symmetry": 3})
 """The words of a table that are needed before any sample."""
 
-_MAX_POINT = -SUBNORMAL_EXPONENT
+_Fraction = data.StructLayout({"mantissa": 19, "exponent": 5, "negative": 1})
+"""An operand with room for one minus the least FP16 number, in 32nds."""
 _MAX_OCTAVE = 100  # scales any non-zero value to infinity, or to zero
 
 
@@ -33,11 +36,23 @@ def _order(half: Value) -> Value:
     return with_sign(smaller(half[:15], FP16_INFINITY), half[15])
 
 
-class Interpolator(Block):
-    """Latency: LATENCY cycles. Exact until the one rounding at the end.
+def _addend(p: Pipeline) -> Any:
+    """What is added last: a logarithm's binade, or plus or minus the floor of x."""
+    x = p.x
+    whole = pack(Operand, mantissa=abs(p.floor), exponent=OPERAND_BIAS)
+    floor = Operand(Mux(x.exponent >= OPERAND_BIAS, x, whole))
+    fractional, log = p.shape == TableShape.FRACTION, p.shape == TableShape.LOG2
+    floor = changed(floor, negative=x.negative ^ fractional)
+    binade = pack(Operand, mantissa=abs(p.binade), exponent=OPERAND_BIAS, negative=p.binade < 0)
+    return Operand(Mux(log, binade, Mux(fractional | (p.shape == TableShape.FLOOR), floor, 0)))
 
-    Every case is `(base + slope * fraction / 2^point) * 2^octave`. Between samples, the base is
-    the one nearer to x = 0; on a line it is the intercept; past a clamp the fraction is zero.
+
+class Interpolator(Block):
+    """Latency: LATENCY cycles. As on the chip, each step rounds to FP16.
+
+    Every case is `(base + slope * fraction + addend) * 2^octave`. Between samples, the base is the
+    one nearer to x = 0, and the slope their difference; on a line the base is the intercept; past
+    a clamp it is all there is.
 
     words: the two table words needed, LOOKUP_LATENCY cycles after `x`
     samples: their values, one cycle later
@@ -79,7 +94,7 @@ class Interpolator(Block):
             x=operand,
             x_length=bit_length(operand.mantissa),
             shape=header.kind,
-            k=header.k[:3],
+            k=Mux(header.kind == TableShape.FLOOR, 0, header.k[:4]).as_signed(),
             lines_only=header.k == LINES_ONLY_K,
             flip=negative & (header.symmetry == Symmetry.ODD),
             zero=negative & (header.symmetry == Symmetry.ZERO_IF_NEGATIVE),
@@ -91,17 +106,17 @@ class Interpolator(Block):
     def _locate(p: Pipeline) -> None:
         """Find |x| in samples: `whole` of them, and `fraction` / 2^`point` more."""
         x, shape = p.x, p.shape
-        reciprocal = shape == TableShape.RECIPROCAL
+        reciprocal, log = shape == TableShape.RECIPROCAL, shape == TableShape.LOG2
         root = (shape == TableShape.SQRT) | (shape == TableShape.RSQRT)
-        normalised = p.wire("normalised", root | reciprocal)
+        normalised = p.wire("normalised", root | reciprocal | log)
         binade = p.wire("binade", x.exponent + p.x_length - OPERAND_BIAS, signed(7))
         octave = Mux(reciprocal, -binade, with_sign(binade >> 1, shape == TableShape.RSQRT))
         # For a root, an odd binade means a mantissa in [1, 2), which is twice as many samples.
-        point = Mux(reciprocal, 5, Mux(root, 7 - binade[0], OPERAND_BIAS - x.exponent - p.k))
+        point = Mux(reciprocal | log, 5, Mux(root, 7 - binade[0], OPERAND_BIAS - x.exponent - p.k))
         p.stage(
             scaled=Mux(normalised, (x.mantissa << 11) >> p.x_length, x.mantissa)[:11],
             point=point[:7].as_signed(),
-            octave=Mux(normalised, octave, 0)[:8].as_signed(),
+            octave=Mux(root | reciprocal, octave, 0)[:8].as_signed(),
             below=p.below | normalised & ~p.above & (x.negative | (x.mantissa == 0)),
         )
 
@@ -123,6 +138,7 @@ class Interpolator(Block):
         octave = clamp(p.floor.shift_right(exact_log2(TABLE_SEGMENTS)), -_MAX_OCTAVE, _MAX_OCTAVE)
         p.stage(
             position=p.floor + origin,
+            addend=_addend(p),
             octave=Mux(p.shape == TableShape.EXP2, octave, p.octave)[:8].as_signed(),
         )
 
@@ -135,26 +151,32 @@ class Interpolator(Block):
         sample = TableWord.SAMPLES + position[:5]
         slope = Mux(left, TableWord.LEFT_SLOPE, TableWord.RIGHT_SLOPE)
         limit = Mux(p.below, TableWord.LOW_OUTPUT, TableWord.HIGH_OUTPUT)
+        # An exponential's samples repeat in every octave, so it always starts from the lower one.
+        rest = (1 << p.point) - p.fraction
+        fraction = Mux(backwards & ~p.linear, rest, p.fraction)
+        backwards &= p.linear
+        between = pack(_Fraction, mantissa=fraction, exponent=OPERAND_BIAS - p.point)
+        along = pack(_Fraction, mantissa=x.mantissa, exponent=x.exponent, negative=x.negative)
+        unsampled = p.shape.matches(TableShape.FRACTION, TableShape.FLOOR)
         p.stage(
             base_word=Mux(clamped, limit, Mux(line, slope + 1, sample + backwards))[:6],
             other_word=Mux(line, slope, sample + ~backwards)[:6],
             line=line,
-            mirrored=x.negative,
-            fraction=Mux(clamped, 0, Mux(line, x.mantissa, p.fraction)),
-            lift=Mux(line, x.exponent - 1, _MAX_POINT - p.point)[:5],
+            fraction=_Fraction(Mux(clamped | unsampled, 0, Mux(line, along, between))),
+            unsampled=unsampled & ~clamped,
+            addend=Operand(Mux(clamped, 0, p.addend)),
             octave=Mux(clamped, 0, p.octave),
         )
 
     def _evaluate(self, p: Pipeline) -> None:
-        p.stage(base=to_operand(self.samples[0]), other=to_operand(self.samples[1]))
-        p.stage(base=to_fixed(p.base), other=to_fixed(p.other))
-        p.stage(slope=Mux(p.line, with_sign(p.other, p.mirrored), p.other - p.base)[:43])
-        p.stage(rise=p.slope.as_signed() * p.fraction)
-        p.stage(rise=p.rise << p.lift)
-        p.stage(total=p.base.shift_left(_MAX_POINT) + p.rise)
-        p.stage(
-            magnitude=Mux(p.zero, 0, abs(p.total))[:84],
-            negative=(p.total < 0) ^ p.flip,
-            exponent=p.octave + SUBNORMAL_EXPONENT - _MAX_POINT,
+        base, other = (to_operand(sample) for sample in self.samples)
+        own = Mux(p.shape == TableShape.FRACTION, p.x, 0)
+        p.stage(base=Operand(Mux(p.unsampled, own, base)), other=other)
+        step = to_operand(add_to_half(p, p.other, changed(p.base, negative=~p.base.negative)))
+        rise = multiply_to_half(p, Operand(Mux(p.line, p.other, step)), p.fraction)
+        y = to_operand(add_to_half(p, p.base, to_operand(rise)))
+        y, addend = (
+            Operand(Mux(p.zero, 0, changed(term, negative=term.negative ^ p.flip)))
+            for term in (y, p.addend)
         )
-        round_to_half(p)
+        add_to_half(p, y, addend, p.octave)

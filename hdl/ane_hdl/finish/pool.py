@@ -5,8 +5,8 @@ from amaranth.lib import data, memory
 from amaranth.lib.wiring import In, Out
 
 from ane_hdl.config import Config
-from ane_hdl.core.mac_array import read_layout
-from ane_hdl.feed import gather
+from ane_hdl.core.mac_array import READ_LATENCY, read_layout
+from ane_hdl.feed.gather import ELEMENT_LATENCY
 from ane_hdl.job import SOURCES
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import to_operand
@@ -30,7 +30,8 @@ class Pool(Block):
     One channel's maximum needs no weights, so this is built once, not in every core. A copy or a
     planar source is the maximum of one element.
 
-    Latency: `elements` follow `op` by the gather's ELEMENT_LATENCY; reads are as `MacArray`'s.
+    Latency: `elements` follow `op` by ELEMENT_LATENCY cycles, and `a`, `b` and `gain` follow a
+    read by READ_LATENCY.
     """
 
     module_name = "pool"
@@ -52,7 +53,7 @@ class Pool(Block):
 
     def build(self, m: Module) -> None:
         p = Pipeline(m, self.valid, op=self.op)
-        p.wait_until(p.latency + gather.ELEMENT_LATENCY)
+        p.wait_until(ELEMENT_LATENCY)
         first = p.op.first
         best = [Signal(16, name=f"best{i}", reset_less=True) for i in range(self.config.lanes)]
         with m.If(p.valid):
@@ -78,4 +79,5 @@ class Pool(Block):
 
         a, b = (select_lanes(lanes, reading.first_lane, self.config.drain) for lanes in vectors[:2])
         reading.stage(a=a, b=b, gain=vectors[2][0])
+        assert reading.latency == READ_LATENCY
         m.d.comb += [self.a.eq(reading.a), self.b.eq(reading.b), self.gain.eq(reading.gain)]

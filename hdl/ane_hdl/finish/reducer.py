@@ -14,7 +14,7 @@ from ane_hdl.job import ReduceSettings
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import SUBNORMAL_EXPONENT, to_fixed, to_operand
 from ane_hdl.lib.pipeline import Pipeline, larger, wire
-from ane_hdl.lib.rounding import Exponent, bit_length, round_to_half, truncate_to_fixed
+from ane_hdl.lib.rounding import Exponent, bit_length, constant_to_fixed, round_to_half, truncate_to_fixed
 
 _PLANE_BITS = 30  # a plane has fewer than 2^30 pixels
 _FP32_BIAS = 150
@@ -101,6 +101,7 @@ class Reducer(Block):
     module_name = "reducer"
 
     def __init__(self, *, width: int) -> None:
+        self.width = width
         super().__init__(
             {
                 "settings": In(ReduceSettings),
@@ -170,10 +171,9 @@ class Reducer(Block):
             exponent=p.exponent + (field | ~field.any()) - _FP32_BIAS,
             negative=p.negative ^ scale[31],
         )
-        p.wire("epsilon", to_operand(self.settings.epsilon))
-        truncate_to_fixed(p, fraction_bits=SUM_FRACTION_BITS, integer_bits=FINAL_INTEGER_BITS)
-        p.stage(epsilon=to_fixed(p.epsilon))
-        fixed, epsilon = p.fixed, p.epsilon.shift_left(SUM_FRACTION_BITS + SUBNORMAL_EXPONENT)
+        widths = {"fraction_bits": SUM_FRACTION_BITS, "integer_bits": FINAL_INTEGER_BITS}
+        epsilon = constant_to_fixed(m, valid, self.settings.epsilon, **widths)
+        fixed = truncate_to_fixed(p, **widths)
         p.stage(total=Mux(p.negative, epsilon - fixed, epsilon + fixed))
         self._normalise(p)
         return p

@@ -6,8 +6,12 @@ from ane_hdl.config import Config
 from ane_hdl.job import Coordinate
 
 
+SEGMENTS_IN_FLIGHT = 128
+"""More than the finisher's longest path holds."""
+
+
 def place_layout(config: Config) -> data.StructLayout:
-    """Where a segment goes. It never crosses a multiple of `config.drain` elements."""
+    """Where a segment goes. It never crosses a multiple of `config.drain` elements in memory."""
     return data.StructLayout(
         {
             "at": Coordinate,  # of its first element

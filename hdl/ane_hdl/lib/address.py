@@ -12,12 +12,20 @@ def stored_axes(view: data.View, at: data.View) -> tuple[Value, Value, Value, Va
     """`at` as steps of the group stride, channel stride, row stride and element size."""
     channel = Mux(view.broadcast_c, 0, at.channel)
     column = Mux(view.broadcast_w, 0, at.column)
+    outer = Mux(view.transposed, column, channel)
+    inner = Mux(view.transposed, channel, column) + view.first_column
+    among = outer[:3] & ~(0b111 << view.interleave)[:3]
     return (
         at.group,
-        Mux(view.transposed, column, channel),
+        outer >> view.interleave,
         Mux(view.broadcast_h, 0, at.row),
-        Mux(view.transposed, channel, column),
+        inner << view.interleave | among,
     )
+
+
+def element_shift(view: data.View) -> Value:
+    """log2 of an element's bytes in memory."""
+    return view.wide + view.fp32
 
 
 def locate(p: Pipeline, view: data.View, at: Any, word_bytes: int) -> None:
@@ -30,7 +38,7 @@ def locate(p: Pipeline, view: data.View, at: Any, word_bytes: int) -> None:
         group=group,
         outer=outer,
         row=row,
-        inner_bytes=inner << view.wide,
+        inner_bytes=(inner << element_shift(view))[:-1],
         base=view.base,
         group_stride=view.group_stride,
         channel_stride=view.channel_stride,

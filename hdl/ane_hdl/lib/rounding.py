@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Mux, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Value, signed
 
 from ane_golden.regmap.modes import FP16_INFINITY
-from ane_hdl.lib.formats import HALF_PRECISION, SUBNORMAL_EXPONENT
-from ane_hdl.lib.pipeline import Pipeline, clamp, larger
+from ane_hdl.lib.formats import HALF_BIAS, HALF_PRECISION, OPERAND_BIAS, SINGLE_BIAS, SUBNORMAL_EXPONENT, Half, Operand, Single, to_operand, with_sign
+from ane_hdl.lib.pipeline import Pipeline, clamp, larger, pack, smaller
 
 Exponent = signed(10)
 
@@ -41,6 +41,65 @@ def round_to_half(p: Pipeline) -> Any:
     finite = Mux(code >= FP16_INFINITY, FP16_INFINITY, code)[:15]
     p.stage(half=Cat(finite, p.negative & p.kept.any()))
     return p.half
+
+
+def add_to_half(p: Pipeline, x: Any, y: Any, octave: Any = 0) -> Any:
+    """FP16 of the operands' sum times 2^`octave`, in six stages."""
+    swaps = y.exponent > x.exponent
+    large, small = (Operand(Mux(swaps, *pair)) for pair in ((y, x), (x, y)))
+    # Only a normal number can be further above another, and then the other cannot change it.
+    lift = smaller(abs(x.exponent - y.exponent), -SUBNORMAL_EXPONENT)[:5]
+    p.stage(large=large, small=small, lift=lift, exponent=octave - OPERAND_BIAS)
+    lifted = (p.large.mantissa << p.lift)[: HALF_PRECISION - SUBNORMAL_EXPONENT]
+    p.stage(
+        total=lifted + with_sign(p.small.mantissa, p.large.negative ^ p.small.negative),
+        exponent=p.exponent + p.large.exponent - p.lift,
+        negative=p.large.negative,
+    )
+    p.stage(magnitude=abs(p.total)[:-1], negative=p.negative ^ (p.total < 0))
+    return round_to_half(p)
+
+
+def multiply_to_half(p: Pipeline, x: Any, y: Any) -> Any:
+    """FP16 of the operands' product, in four stages."""
+    p.stage(
+        magnitude=x.mantissa * y.mantissa,
+        exponent=x.exponent + y.exponent - 2 * OPERAND_BIAS,
+        negative=x.negative ^ y.negative,
+    )
+    return round_to_half(p)
+
+
+def single_to_half(bits: Value) -> Value:
+    """FP16 of an FP32 number, with no stage. A NaN gives infinity."""
+    single = Single(bits)
+    field = single.exponent - (SINGLE_BIAS - HALF_BIAS)
+    halves = Cat(single.fraction[-HALF_PRECISION:], 1) >> clamp(1 - field, 0, 15)[:4]
+    code = (larger(field - 1, 0)[:8] << 10) + halves[1:] + halves[0]
+    return Cat(smaller(code, FP16_INFINITY)[:15], single.negative & code.any())
+
+
+def half_to_single(bits: Value) -> Any:
+    """Exact, with no stage. `bits` is not a NaN."""
+    half, operand = Half(bits), to_operand(bits)
+    length = bit_length(operand.mantissa)
+    exponent = operand.exponent + length + (SINGLE_BIAS - OPERAND_BIAS - 1)
+    return pack(
+        Single,
+        fraction=operand.mantissa.shift_left(Single["fraction"].width + 1) >> length,
+        exponent=Mux(half.exponent.all(), -1, Mux(length == 0, 0, exponent)),
+        negative=half.negative,
+    )
+
+
+def constant_to_fixed(
+    m: Module, valid: Value, factor: Any, *, fraction_bits: int, integer_bits: int
+) -> Value:
+    """A `Factor` that holds still, in signed fixed point, four cycles after the first `valid`."""
+    p = Pipeline(m, valid, magnitude=factor.mantissa, exponent=factor.exponent)
+    fixed = truncate_to_fixed(p, fraction_bits=fraction_bits, integer_bits=integer_bits)
+    p.stage(constant=with_sign(fixed, factor.negative))
+    return p.constant
 
 
 def truncate_to_fixed(p: Pipeline, *, fraction_bits: int, integer_bits: int) -> Any:

@@ -28,7 +28,7 @@ class KernelDma(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("loops", "kernel", "kernel_bar", "blocks"),
+                **job_ports("loops", "kernel", "placement", "blocks"),
                 "fetches": In(stream.Signature(32)).array(config.cores),
                 "fill_valid": Out(config.cores),
                 "fill": Out(8 * config.bus_bytes),
@@ -94,7 +94,7 @@ class KernelDma(Block):
         second_line = Signal()
         used = smaller(1 << self.loops.active_ne, self.loops.channels)
         tables = Signal(range(LOGICAL_CORES + 1), reset_less=True)  # settles during the reset
-        m.d.sync += tables.eq(Mux(self.kernel.table, used, 0))
+        m.d.sync += tables.eq(Mux(self.kernel.table, used, self.placement.shared_table))
         finished = wire(m, "tables_requested", core == tables)
         block = Signal(CoefficientBlock)
         looked_up = Signal()
@@ -103,9 +103,10 @@ class KernelDma(Block):
 
         with m.If(~looked_up & ~finished):
             m.d.sync += looked_up.eq(1)
-        found = block_of(m, self.blocks, self.kernel_bar, core[:4])
+        own = block_of(m, self.blocks, self.placement.base, core[:4])
+        shared = pack(CoefficientBlock, address=self.placement.table, size=TABLE_BYTES)
         with m.If(~looked_up):
-            m.d.sync += block.eq(found)
+            m.d.sync += block.eq(Mux(self.placement.shared_table, shared, own))
         m.d.comb += [
             fetch.valid.eq(looked_up & ~too_small),
             fetch.payload.eq(block.address + start + second_line * LINE_BYTES),

@@ -1,11 +1,11 @@
 """The shared L2 memory."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ane_golden.regmap.modes import L2_ALIGNMENT
+from ane_golden.regmap.modes import L2_ALIGNMENT, L2_RING_BYTES
 from ane_hdl.config import Config
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.lane_select import rotate
@@ -17,14 +17,22 @@ def beat_layout(config: Config) -> data.StructLayout:
     return data.StructLayout({"data": 8 * beat, "strobes": beat, "address": 32})
 
 
-def write_signature(config: Config) -> stream.Signature:
-    return stream.Signature(beat_layout(config), always_ready=True)
+def write_signature(config: Config) -> wiring.Signature:
+    """With `in_ring`, addresses wrap at 2 MiB."""
+    return wiring.Signature({"valid": Out(1), "payload": Out(beat_layout(config)), "in_ring": Out(1)})
 
 
 def read_signature(config: Config) -> wiring.Signature:
-    """`data` follows `address` by a cycle."""
-    address = Out(range(config.l2_bytes))
-    return wiring.Signature({"valid": Out(1), "address": address, "data": In(8 * config.bus_bytes)})
+    """`data` follows `address` by a cycle. Do not read while `busy`."""
+    return wiring.Signature(
+        {
+            "busy": In(1),
+            "valid": Out(1),
+            "address": Out(range(config.l2_bytes)),
+            "in_ring": Out(1),
+            "data": In(8 * config.bus_bytes),
+        }
+    )
 
 
 class L2(Block):
@@ -32,24 +40,34 @@ class L2(Block):
 
     Rows in L2 are aligned to 16 bytes only, so a wider word is spread over banks of that size.
     A reset does not clear it.
+
+    urgent_read: is served first
     """
 
     module_name = "l2"
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        super().__init__({"write": In(write_signature(config)), "read": In(read_signature(config))})
+        super().__init__({"write": In(write_signature(config)), "read": In(read_signature(config)), "urgent_read": In(read_signature(config))})
 
     def build(self, m: Module) -> None:
-        beat = self.config.bus_bytes
+        beat, urgent = self.config.bus_bytes, self.urgent_read
+        address, in_ring = (
+            Mux(urgent.valid, getattr(urgent, port), getattr(self.read, port))
+            for port in ("address", "in_ring")
+        )
         bank_bytes = min(beat, L2_ALIGNMENT)
         banks, bank_bits = beat // bank_bytes, exact_log2(bank_bytes)
         write_unit, read_unit = (
             self.write.payload.address[bank_bits:],
-            self.read.address[bank_bits:],
+            address[bank_bits:],
         )
         written = rotate(self.write.payload.data, -write_unit, banks)
         strobes = rotate(self.write.payload.strobes, -write_unit, banks)
+
+        def word(unit: Value, bank: int, wraps: Value) -> Value:
+            number = (unit + (banks - 1 - bank))[exact_log2(banks) :]
+            return Mux(wraps, number[: exact_log2(L2_RING_BYTES // beat)], number)
 
         pieces = []
         for index in range(banks):
@@ -57,14 +75,19 @@ class L2(Block):
             m.submodules[f"bank{index}"] = bank
             write, read = bank.write_port(granularity=8), bank.read_port()
             m.d.comb += [
-                write.addr.eq((write_unit + (banks - 1 - index))[exact_log2(banks) :]),
+                write.addr.eq(word(write_unit, index, self.write.in_ring)),
                 write.data.eq(written.word_select(index, 8 * bank_bytes)),
                 write.en.eq(Mux(self.write.valid, strobes.word_select(index, bank_bytes), 0)),
-                read.addr.eq((read_unit + (banks - 1 - index))[exact_log2(banks) :]),
-                read.en.eq(self.read.valid),
+                read.addr.eq(word(read_unit, index, in_ring)),
+                read.en.eq(self.read.valid | urgent.valid),
             ]
             pieces.append(read.data)
 
         first_bank = Signal(range(banks))
         m.d.sync += first_bank.eq(read_unit)
-        m.d.comb += self.read.data.eq(rotate(Cat(pieces), first_bank, banks))
+        m.d.comb += [
+            self.read.data.eq(rotate(Cat(pieces), first_bank, banks)),
+            urgent.data.eq(self.read.data),
+            self.read.busy.eq(urgent.valid),
+            urgent.busy.eq(0),
+        ]

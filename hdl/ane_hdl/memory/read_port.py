@@ -22,6 +22,7 @@ class Reader(IntEnum):
     DESCRIPTOR = 0
     KERNEL = 1
     SOURCE = 2
+    OPERAND = 3
 
 
 ReadRequest = data.StructLayout({"address": 32, "beats": 8})

@@ -3,15 +3,17 @@
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_hdl.config import Config
 from ane_hdl.finish.segment import segment_layout
 from ane_hdl.job import job_ports
-from ane_hdl.lib.address import locate
+from ane_hdl.lib.address import element_shift, locate
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.lane_select import rotate
 from ane_hdl.lib.pipeline import Pipeline, pack, wire
 from ane_hdl.memory.l2 import beat_layout
+from ane_hdl.lib.rounding import half_to_single
 
 
 class ResultDma(Block):
@@ -26,7 +28,7 @@ class ResultDma(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("result"),
+                **job_ports("loops", "result"),
                 "i": In(stream.Signature(segment_layout(config))),
                 "o": Out(stream.Signature(beat_layout(config))),
                 "done": Out(1),
@@ -47,10 +49,17 @@ class ResultDma(Block):
             ends_job=place.ends_job,
         )
         locate(p, self.result, place.at, beat)
-        run = p.wire("run", ~(Const(-1, beat) << (p.length << wide)), beat)
+        # With two kernels to a column pair, a segment fills every other element.
+        spaced, shift = self.loops.double_x & ~self.result.fp32, element_shift(self.result)
+        run = ~(Const(-1, beat) << (p.length << shift << spaced))
+        alternate = Mux(wide, *(Const(bits, 4).replicate(beat // 4) for bits in (0b0011, 0b0101)))
+        run = p.wire("run", Mux(spaced, run & alternate, run), beat)
+        position = Mux(self.result.fp32, 0, (p.offset >> wide)[: exact_log2(width)] >> spaced)
+        turned = p.wire("turned", rotate(p.elements, p.lane - position, width))
+        doubled = Cat(turned.word_select(index // 2, 16) for index in range(width))
         p.stage(
             address=p.address[:32],
-            elements=rotate(p.elements, p.lane - (p.offset >> wide), width),
+            elements=Mux(spaced, doubled, turned),
             strobes=(run << p.offset)[:beat],
         )
         elements, strobes, address, ends_job = p.elements, p.strobes, p.address, p.ends_job
@@ -58,6 +67,9 @@ class ResultDma(Block):
         word = Mux(
             wide, elements.replicate(beat // (2 * width)), low_bytes.replicate(beat // width)
         )
+        if self.config.m4_decoder:
+            single = half_to_single(elements[:16]).as_value()
+            word = Mux(self.result.fp32, single.replicate(beat // 4), word)
         word = wire(m, "word", word)
 
         holding = Signal()

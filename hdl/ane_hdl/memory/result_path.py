@@ -26,7 +26,7 @@ class ResultPath(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("x", "planar", "result"),
+                **job_ports("loops", "x", "result", "runs"),
                 "i": In(stream.Signature(segment_layout(config))),
                 "to_l2": Out(write_signature(config)),
                 "to_dram": Out(stream.Signature(beat_layout(config))),
@@ -40,7 +40,7 @@ class ResultPath(Block):
             forward(m, self.i, dma.i)
         else:
             m.submodules.transposer = transposer = Transposer(self.config)
-            turns = self.result.transposed & ~self.planar.reducing
+            turns = self.runs.turned
             m.d.comb += [
                 transposer.x.eq(self.x),
                 transposer.i.valid.eq(self.i.valid & turns),
@@ -51,6 +51,8 @@ class ResultPath(Block):
                 dma.i.payload.eq(Mux(turns, transposer.o.payload, self.i.payload)),
             ]
         m.d.comb += [
+            dma.loops.eq(self.loops),
+            self.to_l2.in_ring.eq(self.result.in_ring),
             dma.result.eq(self.result),
             self.to_l2.valid.eq(dma.o.valid & self.result.in_l2),
             self.to_l2.payload.eq(dma.o.payload),

@@ -7,11 +7,12 @@ from amaranth.utils import exact_log2
 
 from ane_hdl.config import Config
 from ane_hdl.feed.windows import buffer_bytes, buffer_words, load_layout
-from ane_hdl.job import View, job_ports
+from ane_hdl.job import View, job_ports, scattered
 from ane_hdl.lib.address import locate
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.gather_memory import write_layout
 from ane_hdl.lib.pipeline import Pipeline, pack, wire
+from ane_hdl.lib.rounding import single_to_half
 from ane_hdl.lib.streams import Fifo, fifo, forward
 from ane_hdl.memory.l2 import read_signature
 from ane_hdl.memory.read_port import ReadRequest, read_path
@@ -49,9 +50,11 @@ class SourceDma(Block):
                 "position": range(buffer_bytes(self.config)),
                 "last": 1,
                 "in_l2": 1,
+                "in_ring": 1,
                 "l2_address": range(self.config.l2_bytes),
                 "one_element": 1,
                 "wide": 1,
+                "fp32": 1,
                 "offset": range(self.config.bus_bytes),
             }
         )
@@ -70,7 +73,9 @@ class SourceDma(Block):
             position=load.position,
             last=load.last,
             in_l2=view.in_l2,
-            one_element=view.transposed,
+            in_ring=view.in_ring,
+            one_element=scattered(view),
+            fp32=view.fp32,
             wide=view.wide,
         )
         locate(p, view, load.at, self.config.bus_bytes)
@@ -88,12 +93,14 @@ class SourceDma(Block):
         word_bits = exact_log2(beat)
         index = Signal(8)
         has_data = wire(m, "has_data", awaited.o.valid & (load.words != 0))
-        moves = wire(m, "moves", awaited.o.valid & (~has_data | load.in_l2 | beats.valid))
+        arrives = Mux(load.in_l2, ~self.l2.busy, beats.valid)
+        moves = wire(m, "moves", awaited.o.valid & (~has_data | arrives))
         ends = wire(m, "ends", index + 1 >= load.words)
         m.d.comb += [
             beats.ready.eq(has_data & ~load.in_l2),
             awaited.o.ready.eq(moves & ends),
-            self.l2.valid.eq(has_data & load.in_l2),
+            self.l2.valid.eq(has_data & load.in_l2 & ~self.l2.busy),
+            self.l2.in_ring.eq(load.in_ring),
             self.l2.address.eq(load.l2_address + index.shift_left(word_bits)),
         ]
         with m.If(moves):
@@ -101,6 +108,7 @@ class SourceDma(Block):
 
         p = Pipeline(m, moves, one_element=load.one_element, wide=load.wide, offset=load.offset)
         p.stage(
+            fp32=load.fp32,
             data=beats.payload,
             in_l2=load.in_l2,
             word=load.position[word_bits:] + index,
@@ -110,6 +118,9 @@ class SourceDma(Block):
         )
         p.stage(data=Mux(p.in_l2, self.l2.data, p.data))
         half = p.wire("half", p.data.word_select(p.offset[1:], 16))
+        if self.config.m4_decoder:
+            single = p.wire("single", p.data.word_select(p.offset[2:], 32))
+            half = Mux(p.fp32, single_to_half(single), half)
         byte = half.word_select(p.offset[0], 8)
         element = p.wire("element", Mux(p.wide, half, byte.replicate(2)))
 
