@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ane_golden.errors import InputError, TaskFault
-from ane_golden.fp16 import Bits, Values, extended, operand, round_fp16
+from ane_golden.fp16 import Array, Bits, Values, extended, operand, round_fp16, through_fp16
 from ane_golden.regmap.modes import (
     TABLE_BYTES,
     TABLE_KS,
@@ -20,6 +20,8 @@ from ane_golden.regmap.modes import (
 
 SHAPE_BITS = 5
 LINEAR_SHAPES = (TableShape.POSITIVE, TableShape.CENTRED, TableShape.NEGATIVE)
+_UNSAMPLED_SHAPES = (TableShape.FRACTION, TableShape.FLOOR)
+_POSITIVE_SHAPES = (TableShape.SQRT, TableShape.RSQRT, TableShape.RECIPROCAL, TableShape.LOG2)
 _EVERY_INPUT = 1 << 16
 
 
@@ -64,7 +66,7 @@ class Table:
 
     @property
     def k(self) -> int:
-        return int(self.words[TableWord.K])
+        return int(self.words.view("<i2")[TableWord.K])
 
     @property
     def samples(self) -> Bits:
@@ -87,10 +89,13 @@ class Table:
             return "low clamp", None, None
         if x >= high:
             return "high clamp", None, None
-        position = float(self._position(x)[0])
-        if not 0 <= position < TABLE_SEGMENTS:
-            return "left line" if position < 0 else "right line", None, None
-        return "samples", int(position), position % 1
+        if self.shape in _UNSAMPLED_SHAPES:
+            return self.shape.name.lower(), None, None
+        position = self._position(x)[0]
+        for name, region in zip(("left", "right"), self._beyond(x, position), strict=True):
+            if region:
+                return f"{name} line", None, None
+        return "samples", int(position), float(position) % 1
 
     @cached_property
     def _every_output(self) -> Bits:
@@ -100,8 +105,12 @@ class Table:
         return np.abs(x) if self.symmetry in (Symmetry.EVEN, Symmetry.ODD) else x
 
     def _outside_domain(self, x: Values) -> np.typing.NDArray[np.bool_]:
-        positive_only = self.shape not in (*LINEAR_SHAPES, TableShape.EXP2)
-        return (x <= 0) & positive_only
+        return (x <= 0) & (self.shape in _POSITIVE_SHAPES)
+
+    def _beyond(self, x: Values, position: Values) -> tuple[Array, Array]:
+        """Where the left line applies, and where the right one does."""
+        at_left_end = (position == 0) & (x < 0) & (self.shape in LINEAR_SHAPES)
+        return (position < 0) | at_left_end, position >= TABLE_SEGMENTS
 
     def _evaluate(self, bits: Bits) -> Bits:
         signed = extended(bits)
@@ -117,40 +126,36 @@ class Table:
         return round_fp16(value)
 
     def _position(self, x: Values) -> tuple[Values, Values]:
-        """Where `x` falls among the samples, and the power of two that scales the answer."""
+        """Where `x` falls among the samples, and the exponent that completes the answer."""
         if self.shape in LINEAR_SHAPES:
             return x * 2.0**self.k + TABLE_SEGMENTS // 2 * self.shape, np.zeros_like(x)
         if self.shape == TableShape.EXP2:
             whole = np.floor(x)
             return (x - whole) * TABLE_SEGMENTS, np.clip(whole, -200, 200)
         mantissa, power = np.frexp(x)
-        if self.shape == TableShape.RECIPROCAL:
-            return (mantissa - 0.5) * 2.0**self.k, -1.0 * power
+        if self.shape in (TableShape.RECIPROCAL, TableShape.LOG2):
+            sign = 1.0 if self.shape == TableShape.LOG2 else -1.0
+            return (mantissa - 0.5) * 2.0**self.k, sign * power
         half, odd = np.divmod(power, 2)
         sign = 1.0 if self.shape == TableShape.SQRT else -1.0
         return mantissa * (1 + odd) * 2.0**self.k, sign * half
 
     def _unclamped(self, x: Values) -> Values:
+        if self.shape in _UNSAMPLED_SHAPES:
+            return np.floor(x) if self.shape == TableShape.FLOOR else x - np.floor(x)
         position, power = self._position(x)
-        inside = np.clip(position, 0, TABLE_SEGMENTS)
-        segment = np.minimum(inside.astype(np.intp), TABLE_SEGMENTS - 1)
-        samples = operand(self.samples)
-        # From the sample nearer to zero the fraction has 11 bits, so its product is exact.
-        anchor = segment + (x < 0)
-        rise = (inside - anchor) * (samples[segment + 1] - samples[segment])
-        value = _sum_toward_zero(samples[anchor], rise) * 2.0**power
-        for word, region in (
-            (TableWord.LEFT_SLOPE, position < 0),
-            (TableWord.RIGHT_SLOPE, position >= TABLE_SEGMENTS),
-        ):
+        value = self._interpolate(np.clip(position, 0, TABLE_SEGMENTS), x < 0)
+        value = value + power if self.shape == TableShape.LOG2 else value * 2.0**power
+        words = (TableWord.LEFT_SLOPE, TableWord.RIGHT_SLOPE)
+        for word, region in zip(words, self._beyond(x, position), strict=True):
             slope, intercept = operand(self.words[word : word + 2])
-            value = np.where(region, _sum_toward_zero(slope * x, intercept), value)
+            value = np.where(region, through_fp16(slope * x) + intercept, value)
         return np.asarray(value)
 
-
-def _sum_toward_zero(a: Values, b: Values) -> Values:
-    """`a + b` truncated to float64, which ties-away rounding cannot tell from the exact sum."""
-    total = a + b
-    b_part = total - a
-    error = (a - (total - b_part)) + (b - b_part)  # Knuth's two-sum
-    return np.where(error * total < 0, np.nextafter(total, 0), total)
+    def _interpolate(self, position: Values, negative: Array) -> Values:
+        """The chip's three roundings, starting from the sample that is nearer to x = 0."""
+        near = np.where(negative, np.ceil(position), np.floor(position)).astype(np.intp)
+        far = np.clip(near + np.where(negative, -1, 1), 0, TABLE_SEGMENTS)
+        samples = operand(self.samples)
+        difference = through_fp16(samples[far] - samples[near])
+        return through_fp16(samples[near] + through_fp16(np.abs(position - near) * difference))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ane_golden.assembler import stored_as
 from ane_golden.errors import InputError
-from ane_golden.regmap.modes import LOGICAL_CORES, Format, ResultMode, SourceMode
+from ane_golden.regmap.modes import FP16_ONE, LOGICAL_CORES, Format, ResultMode, SourceMode
 from ane_golden.task import Task
 from ane_golden.tensor import Shape, Tensor
 
@@ -12,6 +12,7 @@ _BLANK = Task().replace(
     source1_format=Format.FP16,
     source2_format=Format.FP16,
     kernel_format=Format.FP16,
+    pre_scale=FP16_ONE,
     **dict.fromkeys(("kernel_width", "kernel_height", "stride_x", "stride_y"), 1),
     **dict.fromkeys(("upsample_x", "upsample_y", "source_interleave", "result_interleave"), 1),
 )

@@ -135,7 +135,7 @@ class Builder(Assembler):
         task, own_tables = self._core_task(source, result, array.shape[-3:], unicast, options)
         if sparse is None:
             sparse = mask_only or task.stride_x * task.stride_y > 1
-        task = task.replace(kernel_format=format, sparse=sparse)
+        task = task.replace(kernel_format=format, sparse=sparse, small_source=sparse)
         task = task.replace(palette=mask_only, mask_only=mask_only)
         array = stored_as(array, DTYPES[format], "the weights").reshape(task.kernel_shape)
         return self._add_core_task(task, own_tables, options, array, bias, scales)

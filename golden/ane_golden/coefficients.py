@@ -1,25 +1,30 @@
 """The layout of a core's block: palette, table, then chunks of biases, scales and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from ane_golden.activation import Table
-from ane_golden.errors import InputError, TaskFault
+from ane_golden.chunks import BlockReader, WeightFormat, stored_taps
 from ane_golden.fp16 import Array
-from ane_golden.regmap.modes import (
-    DMA_ALIGNMENT,
-    PALETTE_BYTES,
-    SPARSE_CHANNEL_MULTIPLE,
-    SPARSE_LENGTH_BYTES,
-    TABLE_BYTES,
-    Fault,
-    Format,
-)
+from ane_golden.regmap.modes import DMA_ALIGNMENT, PALETTE_BYTES, TABLE_BYTES, Format
 from ane_golden.task import Task
 from ane_golden.tensor import DTYPES, align
+
+__all__ = [
+    "Block",
+    "Coefficients",
+    "bias_dtype",
+    "blocks_of",
+    "channel_map",
+    "kernel_taps",
+    "pack_coefficients",
+    "stored_taps",
+    "unpack_coefficients",
+]
 
 _FP16 = DTYPES[Format.FP16]
 
@@ -28,14 +33,27 @@ _FP16 = DTYPES[Format.FP16]
 class Coefficients:
     """What a task's blocks hold, in the types that they are stored in; None if they do not.
 
-    `weights` has the task's `kernel_shape`; `biases` and `scales` are `[group, channel]`;
-    `tables` has one entry for each logical core in use.
+    `weights` has the task's `kernel_shape`; `biases` and `scales` are `[group, kernel]`; `tables`
+    has one entry for each logical core in use. A stride rounds the stored kernel up: `all_taps`
+    has the task's `stored_kernel_shape`, and supplies the taps outside `weights`, else zero.
     """
 
     weights: Array | None = None
     biases: Array | None = None
     scales: Array | None = None
     tables: Sequence[Table] = ()
+    all_taps: Array | None = None
+
+
+@dataclass(frozen=True)
+class Block:
+    """`size` bytes at `offset` from the kernel BAR, which hold `chunks` for each of `groups`."""
+
+    core: int
+    offset: int
+    size: int
+    groups: range
+    chunks: Sequence[range]
 
 
 def channel_map(task: Task) -> list[list[range]]:
@@ -51,12 +69,26 @@ def channel_map(task: Task) -> list[list[range]]:
     return chunks
 
 
-def stored_taps(task: Task) -> tuple[Array, Array]:
-    """The kernel row and column of each stored tap, in order. Some lie outside the kernel."""
-    sy, sx = task.stride_y, task.stride_x
-    counts = (sy, sx, -(-task.kernel_height // sy), -(-task.kernel_width // sx))
-    py, px, jy, jx = np.indices(counts).reshape(4, -1)
-    return jy * sy + py, jx * sx + px
+def blocks_of(task: Task) -> Iterator[Block]:
+    """The blocks that a task reads: one a logical core, or in a strided kernel one a chunk."""
+    if not task.reads_blocks:
+        return
+    enabled, bases, sizes = (task.per_core(f"coeff_{n}") for n in ("enable", "base", "size"))
+    cores = channel_map(task)
+
+    def block(core: int, offset: int, groups: range, chunks: Sequence[range]) -> Block:
+        offset += task.kernel_base + bases[core]
+        return Block(core, offset, sizes[core] * enabled[core], groups, chunks)
+
+    if not task.strided_kernel:
+        yield from (block(core, 0, range(task.groups), own) for core, own in enumerate(cores))
+        return
+    for group in range(task.groups):
+        for number, chunks in enumerate(zip_longest(*cores)):
+            offset = group * task.kernel_group_stride + number * task.kernel_chunk_stride
+            for core, chunk in enumerate(chunks):
+                if chunk is not None:
+                    yield block(core, offset, range(group, group + 1), [chunk])
 
 
 def kernel_taps(task: Task) -> tuple[Array, Array]:
@@ -70,172 +102,87 @@ def bias_dtype(task: Task) -> np.dtype[Any]:
     return np.dtype("<i4") if task.integer_mode else _FP16
 
 
-class _Layout:
-    """What packing and unpacking both need to know about a task's chunks."""
-
-    def __init__(self, task: Task) -> None:
-        self.stored = task.stores_weights
-        self.sparse = self.stored and bool(task.sparse)
-        self.mask_only = self.stored and bool(task.mask_only)
-        self.bias_dtype = bias_dtype(task)
-        self.dtype = DTYPES[Format(task.kernel_format)] if self.stored else _FP16
-        self.raw = np.dtype(f"<u{self.dtype.itemsize}")
-        self.inputs = task.kernel_shape[2]
-        rows, columns = stored_taps(task)
-        self.inside = (rows < task.kernel_height) & (columns < task.kernel_width)
-        self.rows, self.columns = rows[self.inside], columns[self.inside]
-        self.value_bytes = 0 if self.mask_only else self.dtype.itemsize
-        self.mask_steps = [1 + mask.bit_count() * self.value_bytes for mask in range(256)]
-
-    def slots(self, channels: int) -> tuple[int, int, int]:
-        width = align(channels, SPARSE_CHANNEL_MULTIPLE) if self.sparse else channels
-        return self.inputs, len(self.inside), width
+def _kernels(task: Task, chunk: range) -> slice:
+    return slice(chunk.start * task.spread, chunk.stop * task.spread)
 
 
-class _Reader:
-    """A position in one core's block."""
-
-    def __init__(self, block: Array, core: int) -> None:
-        self.block = block
-        self.core = core
-        self.position = 0
-
-    def take(self, size: int, what: str) -> Array:
-        start, self.position = self.position, self.position + size
-        if self.position > len(self.block):
-            raise TaskFault(
-                Fault.COEFFICIENT_OVERRUN,
-                f"core {self.core}'s {what} ends at byte {self.position}, "
-                f"past coeff_size = {len(self.block)}",
-            )
-        return self.block[start : self.position]
-
-
-def unpack_coefficients(task: Task, blocks: Sequence[Array | bytes]) -> Coefficients:
-    """Decode the blocks of the logical cores in use."""
-    layout = _Layout(task)
-    per_channel = task.kernel_shape[:2]
-    weights = np.zeros(task.kernel_shape, layout.raw) if layout.stored else None
-    biases = np.zeros(per_channel, layout.bias_dtype) if task.bias_mode else None
-    scales = np.zeros(per_channel, _FP16) if task.channel_scales else None
-    tables = []
-    for core, chunks in enumerate(channel_map(task)):
-        reader = _Reader(np.frombuffer(blocks[core], np.uint8), core)
-        palette = reader.take(PALETTE_BYTES * task.palette, "palette").view("<u2")
-        if task.has_table:
+def unpack_coefficients(
+    task: Task, blocks: Sequence[Array | bytes], shared_table: Table | None = None
+) -> Coefficients:
+    """Decode the contents of `blocks_of(task)`."""
+    format = WeightFormat(task) if task.stores_weights else None
+    per_kernel = task.kernel_shape[:2]
+    taps = np.zeros(task.stored_kernel_shape, format.raw) if format else None
+    biases = np.zeros(per_kernel, bias_dtype(task)) if task.bias_mode else None
+    scales = np.zeros(per_kernel, _FP16) if task.channel_scales else None
+    tables = [shared_table] * len(channel_map(task)) if shared_table else []
+    for block, data in zip(blocks_of(task), blocks, strict=False):
+        reader = BlockReader(data, block.core)
+        palette = reader.take(PALETTE_BYTES * task.has_palette, "palette").view("<u2")
+        if task.has_table and not task.strided_kernel:
             tables.append(Table(reader.take(TABLE_BYTES, "table").tobytes()))
-        if weights is None and biases is None and scales is None:
-            continue
-        for group in range(task.groups):
-            for chunk in chunks:
-                own = slice(chunk.start, chunk.stop)
+        for group in block.groups if task.has_chunks else ():
+            for chunk in block.chunks:
+                own = _kernels(task, chunk)
+                count = own.stop - own.start
                 for values in (biases, scales):
                     if values is not None:
-                        data = reader.take(len(chunk) * values.itemsize, "chunk")
-                        values[group, own] = data.view(values.dtype)
-                if weights is not None:
-                    slots = _read_slots(reader, layout, len(chunk), palette)
-                    taps = slots[:, layout.inside, : len(chunk)].transpose(2, 0, 1)
-                    weights[group, own][:, :, layout.rows, layout.columns] = taps
+                        stored = reader.take(count * values.itemsize, "chunk")
+                        values[group, own] = stored.view(values.dtype)
+                if format and taps is not None:
+                    taps[group, own] = format.read(reader, count, palette)
             reader.position = align(reader.position, DMA_ALIGNMENT)
-    typed = None if weights is None else weights.view(layout.dtype)
-    return Coefficients(typed, biases, scales, tuple(tables))
-
-
-def _read_slots(reader: _Reader, layout: _Layout, channels: int, palette: Array) -> Array:
-    shape = layout.slots(channels)
-    count = shape[0] * shape[1] * shape[2]
-    if not layout.sparse:
-        return reader.take(count * layout.raw.itemsize, "chunk").view(layout.raw).reshape(shape)
-
-    length = int.from_bytes(reader.take(SPARSE_LENGTH_BYTES, "chunk").tobytes(), "little")
-    body = reader.take(length, "sparse body")
-    overrun = TaskFault(
-        Fault.COEFFICIENT_OVERRUN,
-        f"a sparse chunk of core {reader.core} needs more than its stored length of {length}",
-    )
-    data, steps = body.tobytes(), layout.mask_steps
-    masks, position = [], 0
-    for _ in range(-(-count // 8)):
-        if position >= length:
-            raise overrun
-        masks.append(position)
-        position += steps[data[position]]
-    present = np.unpackbits(body[masks], count=count, bitorder="little").view(bool)
-    needed = len(masks) + int(present.sum()) * layout.value_bytes
-    if needed > length:
-        raise overrun
-    slots = np.zeros(count, layout.raw)
-    values = np.delete(body[:needed], masks)
-    slots[present] = palette[0] if layout.mask_only else values.view(layout.raw)
-    return slots.reshape(shape)
+    if format is None or taps is None:
+        return Coefficients(None, biases, scales, tuple(tables))
+    typed = taps.view(format.dtype)
+    weights = typed[..., : task.kernel_height, : task.kernel_width]
+    return Coefficients(weights, biases, scales, tuple(tables), typed)
 
 
 def pack_coefficients(
-    task: Task, coefficients: Coefficients, junk: np.random.Generator | None = None
+    task: Task,
+    coefficients: Coefficients,
+    junk: np.random.Generator | None = None,
+    *,
+    padded: bool = True,
 ) -> list[bytes]:
-    """The block of each logical core in use, padded to a multiple of 64 bytes.
+    """The contents of `blocks_of(task)`, each `padded` to a multiple of 64 bytes.
 
-    With `junk`, everything that the engine must skip is random: taps outside the kernel, padding
-    channels, spare bytes after sparse bodies, and the padding between groups.
+    With `junk`, everything that the engine must skip is random: unused palette entries, padding
+    kernels, spare bytes after sparse bodies, and the padding between groups.
     """
-    layout = _Layout(task)
-    weights = coefficients.weights if layout.stored else None
-    if weights is not None:
-        weights = np.asarray(weights, layout.dtype).view(layout.raw)
-    prefixes = [
-        np.asarray(values, dtype)
-        for values, dtype in (
-            (coefficients.biases, layout.bias_dtype),
-            (coefficients.scales, _FP16),
-        )
-        if values is not None
-    ]
+    format = WeightFormat(task) if task.stores_weights else None
+    taps = _raw_taps(task, coefficients, format) if format else np.zeros(0)
+    typed = ((coefficients.biases, bias_dtype(task)), (coefficients.scales, _FP16))
+    prefixes = [np.asarray(values, dtype) for values, dtype in typed if values is not None]
 
     def filler(size: int) -> bytes:
         return junk.bytes(size) if junk and size else bytes(size)
 
-    blocks = []
-    for core, chunks in enumerate(channel_map(task)):
-        block = bytearray(filler(PALETTE_BYTES * task.palette))
-        if layout.mask_only and weights is not None:
-            block[:2] = _only_value(weights[:, [c for chunk in chunks for c in chunk]])
-        if task.has_table:
-            block += coefficients.tables[core].data
-        for group in range(task.groups):
-            for chunk in chunks:
-                own = slice(chunk.start, chunk.stop)
-                block += b"".join(values[group, own].tobytes() for values in prefixes)
-                if weights is not None:
-                    shape = layout.slots(len(chunk))
-                    size = shape[0] * shape[1] * shape[2] * layout.raw.itemsize
-                    slots = np.frombuffer(bytearray(filler(size)), layout.raw).reshape(shape)
-                    if junk:
-                        slots[junk.random(shape) < 0.5] = 0
-                    taps = weights[group, own][:, :, layout.rows, layout.columns]
-                    slots[:, layout.inside, : len(chunk)] = taps.transpose(1, 2, 0)
-                    spare = filler(int(junk.choice([0, 0, 0, 1, 7, 70])) if junk else 0)
-                    block += _sparse(slots, layout, spare) if layout.sparse else slots.tobytes()
-            block += filler(-len(block) % DMA_ALIGNMENT)
-        blocks.append(bytes(block))
-    return blocks
+    packed = []
+    for block in blocks_of(task):
+        data, palette = bytearray(), np.zeros(0, "<u2")
+        owned = [_kernels(task, chunk) for chunk in block.chunks]
+        if task.has_palette:
+            if format:
+                palette = format.palette(np.concatenate([taps[:, own] for own in owned], axis=1))
+            data += palette.tobytes() + filler(PALETTE_BYTES - palette.nbytes)
+        if task.has_table and not task.strided_kernel:
+            data += coefficients.tables[block.core].data
+        for group in block.groups:
+            data += filler(-len(data) % DMA_ALIGNMENT)
+            for own in owned:
+                data += b"".join(values[group, own].tobytes() for values in prefixes)
+                if format:
+                    data += format.write(taps[group, own], palette, junk)
+        packed.append(bytes(data + filler(-len(data) % DMA_ALIGNMENT * padded)))
+    return packed
 
 
-def _only_value(weights: Array) -> bytes:
-    values = np.unique(weights[weights != 0])
-    if len(values) > 1:
-        raise InputError("a mask-only kernel can have only one non-zero value for each core")
-    return values.tobytes() or bytes(2)
-
-
-def _sparse(slots: Array, layout: _Layout, spare: bytes) -> bytes:
-    flat = slots.reshape(-1)
-    masks = np.packbits(flat != 0, bitorder="little")
-    body = masks
-    if not layout.mask_only:
-        value_bytes = np.bitwise_count(masks).astype(np.intp) * layout.value_bytes
-        body = np.insert(flat[flat != 0].view(np.uint8), value_bytes.cumsum() - value_bytes, masks)
-    length = len(body) + len(spare)
-    if length >= 1 << 8 * SPARSE_LENGTH_BYTES:
-        raise InputError(f"a sparse chunk of {length} bytes is too long; use a smaller ocg_size")
-    return length.to_bytes(SPARSE_LENGTH_BYTES, "little") + body.tobytes() + spare
+def _raw_taps(task: Task, coefficients: Coefficients, format: WeightFormat) -> Array:
+    taps = np.zeros(task.stored_kernel_shape, format.dtype)
+    if coefficients.all_taps is not None:
+        taps[...] = coefficients.all_taps
+    if coefficients.weights is not None:
+        taps[..., : task.kernel_height, : task.kernel_width] = coefficients.weights
+    return taps.view(format.raw)

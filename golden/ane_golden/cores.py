@@ -1,4 +1,4 @@
-"""Task type 0: convolutions, maxima and copies on the cores."""
+"""Task type 0: convolutions, products, maxima and copies on the cores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,14 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ane_golden import mac
-from ane_golden.coefficients import Coefficients, channel_map, kernel_taps
+from ane_golden.coefficients import Coefficients, channel_map, stored_taps
 from ane_golden.fp16 import Array, Bits, Values, extended, operand, relu, round_fp16
-from ane_golden.regmap.modes import FP16_LOWEST, Nonlinear, OpMode
+from ane_golden.regmap.modes import Nonlinear, OpMode
 from ane_golden.task import Task
-
-_TILE_ELEMENTS = 1 << 19
-"""Activations gathered at once, which keeps memory linear in the tensors' sizes."""
-_TILE_PIXELS = 1024
+from ane_golden.windows import TILE_ELEMENTS, Windows
 
 
 @dataclass(frozen=True)
@@ -36,32 +33,37 @@ class Term:
 class CoreTask:
     """A type-0 task with its data. `source` holds operand values, in the task's `in_shape`.
 
-    Outputs that read the same inputs make a batch: a group, or one channel of a unicast task.
+    Kernels that read the same inputs make a batch: a group, or one channel of a unicast task.
     """
 
     def __init__(self, task: Task, source: Array, coefficients: Coefficients) -> None:
         self.task = task
         self.coefficients = coefficients
-        groups, channels, self._inputs, _, _ = task.kernel_shape
-        self._batches, self._channels = (
-            (groups * channels, 1) if task.unicast else (groups, channels)
-        )
-        self._tap_rows, self._tap_columns = kernel_taps(task)
-        self._steps = self._inputs * len(self._tap_rows)
-        self._pixels = task.out_height * task.out_width
+        groups, kernels, self._inputs, _, _ = task.kernel_shape
+        self._batches = groups * task.out_channels if task.unicast else groups
+        self._kernels = task.spread if task.unicast else kernels
         self._shift = task.post_right_shift + (0 if task.integer_mode else mac.FRACTION_BITS)
 
-        # Each plane is flattened, with one more element that every padded position reads.
-        used = source[:, : channels * self._inputs] if task.unicast else source
-        padding = operand(FP16_LOWEST) if task.op_mode == OpMode.MAXIMUM else 0
-        shape = (self._batches, self._inputs, task.in_height * task.in_width + 1)
-        self._planes = np.full(shape, padding, np.float32)
-        self._planes[..., :-1] = used.reshape(self._batches, self._inputs, -1)
+        # A tap outside the kernel is multiplied like any other, but zeros change no sum.
+        self._taps = (
+            coefficients.weights if coefficients.all_taps is None else coefficients.all_taps
+        )
+        rows, columns = stored_taps(task)
+        used = (rows < task.kernel_height) & (columns < task.kernel_width)
+        if coefficients.all_taps is not None:
+            used[~used] = coefficients.all_taps[..., rows[~used], columns[~used]].any(
+                axis=(0, 1, 2)
+            )
+        self._tap_rows, self._tap_columns = rows[used], columns[used]
+
+        read = source[:, : task.out_channels * self._inputs] if task.unicast else source
+        planes = read.reshape(self._batches, self._inputs, task.in_height, task.in_width)
+        self._windows = Windows(task, planes, self._tap_rows, self._tap_columns)
 
     def run(self) -> tuple[Bits, int]:
         """The FP16 results, and how many of their accumulators saturated."""
         task = self.task
-        results = np.empty((self._batches, self._channels, self._pixels), np.uint16)
+        results = np.empty((self._batches, self._kernels, self._windows.pixels), np.uint16)
         saturated = 0
         if task.accumulates:
             first, scales = self._first_terms(), self._scales()
@@ -70,11 +72,17 @@ class CoreTask:
                 saturated += int(np.isinf(sums).sum())
                 results[b, c, p] = mac.readout(sums, scales[b, c, None], self._shift)
         else:
-            for b, p in self._windows():
-                largest = self._patches(b, p).max(axis=1, keepdims=True)
-                biased = extended(round_fp16(largest + operand(task.acc_bias)))
-                results[b, :, p] = mac.readout(biased, task.post_scale, task.post_right_shift)
-        return self._activate(results.reshape(task.out_shape)), saturated
+            for b, p in self._windows.tiles(self._kernels):
+                patches = self._windows.patches(b, p)
+                if task.op_mode == OpMode.PRODUCT:
+                    value = patches.prod(axis=1, keepdims=True)
+                else:
+                    largest = patches.max(axis=1, keepdims=True)
+                    value = extended(round_fp16(largest + operand(task.acc_bias)))
+                results[b, :, p] = mac.readout(value, task.post_scale, task.post_right_shift)
+        by_kernel = results.reshape(*task.out_shape[:2], *task.upsample, *task.out_shape[2:])
+        spread = by_kernel.transpose(0, 1, 4, 2, 5, 3).reshape(task.result_shape)
+        return self._activate(spread), saturated
 
     def dropped_products(self) -> int:
         if not self.task.accumulates or self.task.integer_mode:
@@ -82,11 +90,12 @@ class CoreTask:
         return sum(mac.count_dropped(weights, patches) for *_, weights, patches in self._tiles())
 
     def terms(self, group: int, channel: int, row: int, column: int) -> list[Term]:
+        """A tap outside the kernel is among them only if its weight is not zero."""
         task = self.task
-        batch, own = divmod(group * task.out_channels + channel, self._channels)
-        pixel = row * task.out_width + column
+        batch, own = divmod(self._kernel_of(group, channel, row, column), self._kernels)
+        pixel = row // task.upsample[0] * task.out_width + column // task.upsample[1]
         b, c = slice(batch, batch + 1), slice(own, own + 1)
-        activations = self._patches(b, slice(pixel, pixel + 1)).ravel()
+        activations = self._windows.patches(b, slice(pixel, pixel + 1)).ravel()
         weights = self._weights(b, c).ravel()
         products = (
             activations * weights if task.integer_mode else mac.products(activations, weights)
@@ -107,55 +116,46 @@ class CoreTask:
             totals.tolist(),
             strict=True,
         )
-        absent = {"bias": not task.bias_mode, "acc_bias": not task.acc_bias, "product": False}
-        return [Term(*values) for values in columns if not absent[values[0]]]
+        return [term for values in columns if self._is_present(term := Term(*values))]
 
-    def readout(self, total: float, group: int, channel: int) -> int:
-        """The FP16 bits that one channel's sum becomes, ahead of the activation."""
-        scale = self._scales().flat[group * self.task.out_channels + channel]
+    def readout(self, total: float, group: int, channel: int, row: int = 0, column: int = 0) -> int:
+        """The FP16 bits that one output's sum becomes, ahead of the activation."""
+        scale = self._scales().flat[self._kernel_of(group, channel, row, column)]
         return int(mac.readout(total, scale, self._shift))
 
-    def _windows(self) -> Iterator[tuple[slice, slice]]:
-        most = min(_TILE_PIXELS, max(1, _TILE_ELEMENTS // self._steps))
-        pixels = -(-self._pixels // -(-self._pixels // most))  # tiles of even size
-        per_batch = max(self._steps * pixels, self._channels * max(pixels, self._steps))
-        batches = max(1, _TILE_ELEMENTS // 8 // per_batch)
-        for batch in range(0, self._batches, batches):
-            for pixel in range(0, self._pixels, pixels):
-                yield slice(batch, batch + batches), slice(pixel, min(pixel + pixels, self._pixels))
+    def _kernel_of(self, group: int, channel: int, row: int, column: int) -> int:
+        oy, ox = self.task.upsample
+        return ((group * self.task.out_channels + channel) * oy + row % oy) * ox + column % ox
+
+    def _is_present(self, term: Term) -> bool:
+        task = self.task
+        if term.position is None:
+            return bool(task.bias_mode if term.origin == "bias" else task.acc_bias)
+        _, row, column = term.position
+        return term.weight != 0 or (row < task.kernel_height and column < task.kernel_width)
 
     def _tiles(self) -> Iterator[tuple[slice, slice, slice, Values, Values]]:
-        for b, p in self._windows():
-            patches = self._patches(b, p)
-            channels = max(1, 4 * _TILE_ELEMENTS // max(patches.shape[1:]))
-            for channel in range(0, self._channels, channels):
-                c = slice(channel, channel + channels)
+        for b, p in self._windows.tiles(self._kernels):
+            patches = self._windows.patches(b, p)
+            kernels = max(1, 4 * TILE_ELEMENTS // max(patches.shape[1:]))
+            for kernel in range(0, self._kernels, kernels):
+                c = slice(kernel, kernel + kernels)
                 yield b, c, p, self._weights(b, c), patches
 
-    def _patches(self, batches: slice, pixels: slice) -> Values:
-        """`[batch, step, pixel]`: the activation that each pixel meets at each step."""
-        task = self.task
-        out_rows, out_columns = np.divmod(np.arange(pixels.start, pixels.stop), task.out_width)
-        rows = out_rows * task.stride_y + (self._tap_rows[:, None] - task.pad_y)
-        columns = out_columns * task.stride_x + (self._tap_columns[:, None] - task.pad_x)
-        inside = (rows >= 0) & (rows < task.in_height) & (columns >= 0) & (columns < task.in_width)
-        index = np.where(inside, rows * task.in_width + columns, -1)
-        gathered = self._planes[batches].take(index, axis=2).astype(np.float64)
-        return gathered.reshape(len(gathered), self._steps, -1)
-
-    def _weights(self, batches: slice, channels: slice) -> Values:
-        """`[batch, channel, step]`."""
-        stored = self.coefficients.weights
-        if stored is None:
-            counts = len(range(self._batches)[batches]), len(range(self._channels)[channels])
-            return np.ones((*counts, self._steps))
-        kernels = stored.reshape(self._batches, self._channels, self._inputs, -1)[batches, channels]
-        taps = kernels.take(self._tap_rows * self.task.kernel_width + self._tap_columns, axis=3)
-        return _values(taps).reshape(*taps.shape[:2], self._steps)
+    def _weights(self, batches: slice, kernels: slice) -> Values:
+        """`[batch, kernel, step]`."""
+        steps = self._windows.steps
+        if self._taps is None:
+            counts = len(range(self._batches)[batches]), len(range(self._kernels)[kernels])
+            return np.ones((*counts, steps))
+        stored = self._taps.reshape(self._batches, self._kernels, self._inputs, -1)
+        index = self._tap_rows * self._taps.shape[-1] + self._tap_columns
+        taps = stored[batches, kernels].take(index, axis=3)
+        return _values(taps).reshape(*taps.shape[:2], steps)
 
     def _biases(self) -> Values:
-        """`[batch, channel, 2]`: the channel's bias, then AccBias."""
-        biases = np.zeros((self._batches, self._channels, 2))
+        """`[batch, kernel, 2]`: the kernel's bias, then AccBias."""
+        biases = np.zeros((self._batches, self._kernels, 2))
         if self.coefficients.biases is not None:
             biases[..., 0] = _values(self.coefficients.biases).reshape(biases.shape[:2])
         biases[..., 1] = operand(self.task.acc_bias)
@@ -165,7 +165,7 @@ class CoreTask:
         return self._biases() if self.task.integer_mode else mac.products(self._biases(), 1.0)
 
     def _scales(self) -> Array:
-        shape = (self._batches, self._channels)
+        shape = (self._batches, self._kernels)
         if self.coefficients.scales is None:
             return np.broadcast_to(self.task.post_scale, shape)
         return self.coefficients.scales.view("<u2").reshape(shape)

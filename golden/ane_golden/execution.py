@@ -1,18 +1,26 @@
 """Running decoded tasks: their checks, reads and writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ane_golden.checks import ADDRESS_SPACE, address_of, check_size, check_task
-from ane_golden.coefficients import Coefficients, unpack_coefficients
+from ane_golden.activation import Table
+from ane_golden.checks import (
+    ADDRESS_SPACE,
+    address_of,
+    check_addresses,
+    check_chain,
+    check_modes,
+    check_size,
+)
+from ane_golden.coefficients import Coefficients, blocks_of, unpack_coefficients
 from ane_golden.cores import CoreTask, Term
 from ane_golden.errors import InputError, TaskFault
-from ane_golden.fp16 import Array, Bits, operand
+from ane_golden.fp16 import Array, Bits, narrow_operand, operand, round_fp32
 from ane_golden.memory import Memory
 from ane_golden.planar import run_planar
-from ane_golden.regmap.modes import DMA_ALIGNMENT, Fault, Format
+from ane_golden.regmap.modes import DMA_ALIGNMENT, TABLE_BYTES, Fault, Format
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor
 
@@ -22,6 +30,9 @@ class TaskRun:
     """One finished task: what it wrote, and how it came to that.
 
     `result` is NCHW, in the result's own type. `saturated` counts saturated accumulators.
+
+    A chained pair runs as one, so its second task counts the MACs and saturations of both, and
+    has the first as its `producer`. The first task's `result` is what it passes on.
     """
 
     index: int
@@ -30,10 +41,15 @@ class TaskRun:
     result: Array
     saturated: int
     cores: CoreTask | None = field(repr=False)
+    producer: "TaskRun | None" = field(default=None, repr=False)
+    sources: tuple[Array | None, ...] = field(default=(), repr=False)
+    """Both sources' operand values: after their ReLU, and before broadcasting."""
 
     @property
     def macs(self) -> int:
-        return self.task.macs
+        if self.task.chains_result:
+            return 0
+        return self.task.macs + (self.producer.task.macs if self.producer else 0)
 
     @property
     def coefficients(self) -> Coefficients:
@@ -57,66 +73,115 @@ class Executor:
     """Runs the tasks of one submission, in order."""
 
     def __init__(self, l2: Array, memory: Memory, bars: Sequence[int]) -> None:
-        self.l2, self.memory, self.bars = l2, memory, bars
+        self._l2, self._memory, self._bars = l2, memory, bars
+        self._producer: TaskRun | None = None
+        self._producer_fault: TaskFault | None = None
 
     def run(self, task: Task, index: int, address: int, *, last: bool) -> TaskRun:
         """Check and run the next task. `last` says that the submission ends with it."""
-        memory, bars = self.memory, self.bars
-        check_task(task, bars, len(self.l2))
-        views: dict[Tensor, Array] = {}
-        for name, tensor in task.tensors().items():
-            if tensor.in_l2:
-                views[tensor] = tensor.view(self.l2)
-            else:
-                what = f"the tensor at {name}_base"
-                window = memory.window(address_of(tensor, bars), tensor.span, what)
-                views[tensor] = tensor.view(window, -tensor.offset)
+        check_modes(task)
+        check_chain(self._producer.task if self._producer else None, task, last=last)
+        check_addresses(task, self._bars, len(self._l2))
+        if not task.chains_result:
+            self._check_mapped(task)
         check_size(task, index)
-        coefficients = _load_coefficients(task, memory, bars)
+        for source, kept in ((task.source1, task.kept_source1), (task.source2, task.kept_source2)):
+            if source and kept:
+                self._write(kept, self._read(source))
+        if task.chains_result:
+            return self._produce(task, index, address)
+        if self._producer_fault:
+            detail = f"in task {index - 1}, chained into this one: {self._producer_fault.detail}"
+            raise TaskFault(self._producer_fault.fault, detail)
+        run = self._compute(task, index, address)
+        self._write(task.result, run.result)
+        self._producer = None
+        return run
 
-        source1, source2, kept, result = task.source1, task.source2, task.kept_source1, task.result
-        if kept is not None:
-            views[kept][...] = views[source1]
-        first = _read(views[source1], source1, task.source1_relu)
+    def _produce(self, task: Task, index: int, address: int) -> TaskRun:
+        """The hardware starts this task with the next, which therefore reports how it went."""
+        try:
+            self._check_mapped(task)
+            self._producer = self._compute(task, index, address)
+        except TaskFault as fault:
+            nothing = np.zeros(task.result.shape, np.float16)
+            self._producer = TaskRun(index, address, task, nothing, 0, None)
+            self._producer_fault = fault
+        return replace(self._producer, saturated=0)
+
+    def _compute(self, task: Task, index: int, address: int) -> TaskRun:
+        coefficients = load_coefficients(task, self._memory, self._bars)
+        first = self._operands(task.source1, task.source1_relu)
+        second = self._operands(task.source2, task.source2_relu) if task.source2 else None
         cores, saturated = None, 0
         if task.on_cores:
             cores = CoreTask(task, np.broadcast_to(first, task.in_shape), coefficients)
             bits, saturated = cores.run()
         else:
-            second = _read(views[source2], source2, task.source2_relu) if source2 else None
             bits = run_planar(task, first, second)
-        stored = _to_stored(bits, result)
-        views[result][...] = stored
-        return TaskRun(index, address, task, stored, saturated, cores)
+        saturated += self._producer.saturated if self._producer else 0
+        stored = to_stored(bits, task.result)
+        return TaskRun(
+            index, address, task, stored, saturated, cores, self._producer, (first, second)
+        )
+
+    def _check_mapped(self, task: Task) -> None:
+        for name, tensor in task.tensors().items():
+            self._bytes_of(tensor, f"the tensor at {name}_base")
+
+    def _bytes_of(self, tensor: Tensor, what: str = "a kept source") -> tuple[Array, int]:
+        """The bytes around a tensor, and the index among them of its BAR, or of L2's 0."""
+        if tensor.in_l2:
+            return self._l2, 0
+        skipped = tensor.start - tensor.offset
+        first = address_of(tensor, self._bars) + skipped
+        return self._memory.window(first, tensor.span - skipped, what), -tensor.start
+
+    def _read(self, tensor: Tensor) -> Array:
+        """The elements as they enter the engine: FP32 is rounded on the way."""
+        if tensor.chained and self._producer:
+            return self._producer.result
+        stored = tensor.read(*self._bytes_of(tensor))
+        return round_fp32(stored).view(np.float16) if tensor.fp32 else stored
+
+    def _write(self, tensor: Tensor, values: Array) -> None:
+        tensor.write(values, *self._bytes_of(tensor))
+
+    def _operands(self, tensor: Tensor, relu: int) -> Array:
+        stored = self._read(tensor)
+        if tensor.format == Format.FP16:
+            values = narrow_operand(stored.view("<u2"))
+        else:
+            values = stored.astype(np.float32) - np.float32(tensor.zero_point)
+        return np.maximum(values, 0) if relu else values
 
 
-def _load_coefficients(task: Task, memory: Memory, bars: Sequence[int]) -> Coefficients:
+def load_coefficients(task: Task, memory: Memory, bars: Sequence[int]) -> Coefficients:
     if not task.reads_coefficients:
         return Coefficients()
-    enabled, bases, sizes = (task.per_core(f"coeff_{n}") for n in ("enable", "base", "size"))
-    blocks: list[Array | bytes] = []
-    for core in range(min(1 << task.active_ne, task.out_channels)):
-        address = (bars[task.kernel_bar] + bases[core]) % ADDRESS_SPACE
+
+    def fetch(bar: int, offset: int, size: int, name: str, what: str) -> Array | bytes:
+        address = (bars[bar] + offset) % ADDRESS_SPACE
         if address % DMA_ALIGNMENT:
-            detail = f"coeff_base of core {core} gives {address:#x}, not a multiple of 64"
+            detail = f"{name} gives {address:#x}, not a multiple of {DMA_ALIGNMENT}"
             raise TaskFault(Fault.MISALIGNED, detail)
-        size = sizes[core] * enabled[core]
-        blocks.append(memory.window(address, size, f"core {core}'s block") if size else b"")
-    return unpack_coefficients(task, blocks)
+        return memory.window(address, size, what) if size else b""
+
+    table = None
+    if task.shares_table:
+        data = fetch(task.table_bar, task.table_base, TABLE_BYTES, "table_base", "the table")
+        table = Table(bytes(data))
+    blocks = []
+    for block in blocks_of(task):
+        names = f"coeff_base of core {block.core}", f"core {block.core}'s block"
+        blocks.append(fetch(task.kernel_bar, block.offset, block.size, *names))
+    return unpack_coefficients(task, blocks, table)
 
 
-def _read(stored: Array, tensor: Tensor, relu: int) -> Array:
-    """Operand values, which float32 holds exactly."""
+def to_stored(bits: Bits, tensor: Tensor) -> Array:
+    """FP16 results in the tensor's own type."""
     if tensor.format == Format.FP16:
-        values = operand(stored.view("<u2")).astype(np.float32)
-    else:
-        values = stored.astype(np.float32) - np.float32(tensor.zero_point)
-    return np.maximum(values, 0) if relu else values
-
-
-def _to_stored(bits: Bits, tensor: Tensor) -> Array:
-    if tensor.format == Format.FP16:
-        return bits.view(np.float16)
+        return bits.view(np.float16).astype(tensor.dtype, copy=False)
     value = operand(bits)
     whole = np.trunc(value + np.copysign(0.5, value)) + tensor.zero_point
     limits = np.iinfo(tensor.dtype)

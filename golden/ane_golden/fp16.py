@@ -3,6 +3,7 @@
 Bit patterns are `uint16` arrays. Values are floats, which hold every operand exactly.
 """
 
+from math import ldexp
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,24 @@ def _every_operand() -> Values:
 
 
 _OPERANDS = _every_operand()
+_NARROW_OPERANDS = _OPERANDS.astype(np.float32)
 
 
 def operand(bits: ArrayLike) -> Values:
     """The value that the engine reads: exponent field 31 is ordinary, so infinity is 65536."""
     return np.asarray(_OPERANDS[np.asarray(bits)])
+
+
+def narrow_operand(bits: Bits) -> NDArray[np.float32]:
+    """As `operand`, in half the memory."""
+    return _NARROW_OPERANDS[bits]
+
+
+def fp32_operand(bits: int) -> float:
+    """The value of an FP32 register, whose exponent field 255 is ordinary too."""
+    field, fraction = divmod(bits & 0x7FFF_FFFF, 1 << 23)
+    magnitude = ldexp(fraction + (1 << 23 if field else 0), max(field, 1) - 150)
+    return -magnitude if bits >> 31 else magnitude
 
 
 def extended(bits: ArrayLike) -> Values:
@@ -60,6 +74,17 @@ def round_fp16(values: ArrayLike) -> Bits:
     half_units = np.ldexp(magnitude, _FRACTION_BITS + 1 - power).astype(np.int32)
     bits = ((power - MIN_EXPONENT) << _FRACTION_BITS) + ((half_units + 1) >> 1)
     return np.asarray(bits + SIGN * ((values < 0) & (bits > 0)), dtype=np.uint16)
+
+
+def round_fp32(values: NDArray[np.float32]) -> Bits:
+    """As `round_fp16`, with a NaN as the infinity of its sign."""
+    infinity = np.copysign(np.float32(np.inf), values)
+    return round_fp16(np.where(np.isnan(values), infinity, values))
+
+
+def through_fp16(values: ArrayLike) -> Values:
+    """Round, and read the result again as an operand: an overflow gives 65536."""
+    return operand(round_fp16(values))
 
 
 def relu(bits: Bits) -> Bits:

@@ -15,6 +15,8 @@ MAX_CHAIN_BYTES = 40 << 20
 MAX_AXES = 32
 MAX_ELEMENTS = 1 << 28
 """In one tensor, or in one task's kernel."""
+MAX_BLOCKS = 1 << 20
+"""In one strided kernel, where each chunk is a block."""
 MAX_TASK_OPERATIONS = 1 << 38
 
 

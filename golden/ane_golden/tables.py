@@ -46,7 +46,7 @@ def pack_table(
     words[: TableWord.SAMPLES] = to_bits([*clamps, *clamp_outputs])
     words[TableWord.SAMPLES : TableWord.LEFT_SLOPE] = sample_bits
     words[TableWord.LEFT_SLOPE : TableWord.K] = to_bits([*left, *right])
-    words[TableWord.K] = k
+    words.view("<i2")[TableWord.K] = k
     words[TableWord.MODE] = symmetry << SHAPE_BITS | shape
     return Table(words.tobytes(), input_scale)
 

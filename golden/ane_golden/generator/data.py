@@ -77,7 +77,7 @@ def random_table(random: Random) -> Table:
     bits = words.view(np.uint16)
     shape = pick(random, list(TableShape))
     symmetry = pick(random, [Symmetry.NONE, *Symmetry])
-    bits[TableWord.K] = pick(random, TABLE_KS[shape])
+    bits.view(np.int16)[TableWord.K] = pick(random, TABLE_KS[shape])
     bits[TableWord.MODE] = bits[TableWord.MODE] & 0xFF00 | symmetry << SHAPE_BITS | shape
     bits[TableWord.MODE + 1 :] = 0
     return Table(bits.astype("<u2").tobytes())

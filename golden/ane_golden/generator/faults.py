@@ -101,12 +101,12 @@ _DAMAGE: dict[Fault, dict[str, _Damage]] = {
     Fault.UNIMPLEMENTED_MODE: {
         f"{name} {value}": _fields(**{name: value})
         for name, value in (
-            *(("task_type", 1), ("task_type", 7), ("source1_mode", 3), ("result_mode", 3)),
+            *(("task_type", 7), ("source1_mode", 3), ("result_mode", 3)),
             *(("source1_format", 3), ("result_format", 3), ("source1_bar_enable", 0)),
-            *(("result_bar_enable", 0), ("kernel_bar_enable", 0), ("source_interleave", 2)),
-            *(("result_interleave", 0), ("upsample_x", 2), ("upsample_y", 0), ("ocg_size", 6)),
+            *(("result_bar_enable", 0), ("kernel_bar_enable", 0), ("source_interleave", 3)),
+            *(("result_interleave", 0), ("upsample_x", 3), ("upsample_y", 0), ("ocg_size", 6)),
             *(("active_ne", 5), ("nonlinear_mode", 3), ("op_mode", 1), ("op_mode", 3)),
-            *(("unicast", 1), ("channel_scales", 1), ("kernel_format", 1), ("palette", 1)),
+            *(("unicast", 1), ("channel_scales", 1), ("kernel_format", 3), ("palette", 1)),
         )
     }
     | {
@@ -115,7 +115,7 @@ _DAMAGE: dict[Fault, dict[str, _Damage]] = {
         "second_operand without source 2": _fields(task_type=2, second_operand=2),
         "reduction 1": _fields(task_type=5, reduction=1),
         "final_function 3": _fields(task_type=5, final_function=3),
-        "table shape": _table_word(TableWord.MODE, 3),
+        "table shape": _table_word(TableWord.MODE, 8),
         "table symmetry": _table_word(TableWord.MODE, 0x40),
         "table k": _table_word(TableWord.K, 0x103),
     },

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ane_golden.assembler import moved_ports
-from ane_golden.descriptor import FIELDS, RESET_WORDS, encode_changes, encode_packet
+from ane_golden.descriptor import EXTENDED_SLOT, FIELDS, RESET_WORDS, encode_changes, encode_packet
 from ane_golden.generator.data import Random
 from ane_golden.program import CONSTANT_BAR, Program
 from ane_golden.regmap.modes import BAR_COUNT, LOGICAL_CORES, PALETTE_BYTES, Format, TaskType
@@ -22,7 +22,7 @@ def _named_bits() -> list[int]:
     for register, field, slot in FIELDS.values():
         for index in range(slot, slot + register.count):
             masks[index] |= field.mask
-    return masks
+    return masks[:EXTENDED_SLOT] + [-1] * (len(masks) - EXTENDED_SLOT)
 
 
 _NAMED_BITS = _named_bits()
@@ -62,12 +62,12 @@ def _ignored_fields(task: Task) -> Iterator[str]:
             yield from (f"{role}_bar", f"{role}_bar_enable")
         if getattr(task, f"{role}_format") == Format.FP16:
             yield f"{role}_zero_point"
-    if "dma_source1" not in tensors:
+    if "dma_source1" not in tensors and "dma_source2" not in tensors:
         yield "source_interleave"
     if "dma_result" not in tensors:
         yield "result_interleave"
     if not task.has_source2:
-        yield from (name for name in FIELDS if name.startswith("source2"))
+        yield from (n for n in FIELDS if n.startswith("source2") and FIELDS[n][2] < EXTENDED_SLOT)
     if task.task_type == TaskType.OFFSET_GAIN:
         yield from ("source2_broadcast_w", "source2_broadcast_h")
     if not task.reads_coefficients:
