@@ -134,6 +134,8 @@ def unpack_coefficients(
             reader.position = align(reader.position, DMA_ALIGNMENT)
     if format is None or taps is None:
         return Coefficients(None, biases, scales, tuple(tables))
+    if task.nominal_taps:
+        taps[..., task.kernel_height :, :] = taps[..., task.kernel_width :] = 0
     typed = taps.view(format.dtype)
     weights = typed[..., : task.kernel_height, : task.kernel_width]
     return Coefficients(weights, biases, scales, tuple(tables), typed)

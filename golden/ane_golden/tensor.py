@@ -152,7 +152,7 @@ class Tensor:
             lane[...] = values[index]
 
     def offset_of(self, *element: ArrayLike) -> Array:
-        """Where `[group, channel, row, column]` starts, from the BAR or L2's 0. Arrays broadcast."""
+        """Where an element, given as four numbers or arrays, starts: from the BAR, or L2's 0."""
         index = [np.asarray(at, np.int64) for at in element]
         axis = 3 if self.transposed else 1
         index[axis], lane = np.divmod(index[axis], self.interleave)

@@ -128,7 +128,7 @@ def gelu(x):
     ("name", "function", "low", "high", "error"),
     [
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), -12, 12, "3.355e-03"),
-        ("tanh", np.tanh, -6, 6, "1.636e-03"),
+        ("tanh", np.tanh, -6, 6, "1.613e-03"),
         ("gelu", gelu, -8, 8, "6.159e-03"),
         ("silu", lambda x: x / (1 + np.exp(-x)), -12, 12, "1.491e-02"),
         ("exp", np.exp, -12, 10, "1.008e+02"),

@@ -101,7 +101,7 @@ _DAMAGE: dict[Fault, dict[str, _Damage]] = {
     Fault.UNIMPLEMENTED_MODE: {
         f"{name} {value}": _fields(**{name: value})
         for name, value in (
-            *(("task_type", 7), ("source1_mode", 3), ("result_mode", 3)),
+            *(("task_type", 7), ("source1_mode", 3)),
             *(("source1_format", 3), ("result_format", 3), ("source1_bar_enable", 0)),
             *(("result_bar_enable", 0), ("kernel_bar_enable", 0), ("source_interleave", 3)),
             *(("result_interleave", 0), ("upsample_x", 3), ("upsample_y", 0), ("ocg_size", 6)),

@@ -193,6 +193,7 @@ REGISTERS: tuple[Register, ...] = (
         Field("source2_zero_point", 8, 8, "Subtracted from an 8-bit source 2", chosen=True),
         Field("result_zero_point", 16, 8, "Added to an 8-bit result", chosen=True),
         Field("flat_l2", 24, 1, "L2 addresses do not wrap at 2 MiB", chosen=True),
+        Field("nominal_taps", 25, 1, "Stored taps outside the kernel read as zero", chosen=True),
     ),
     register("AccBias", 0xC80C, Field("acc_bias", 0, 16, "FP16, added to every sum")),
     register(
