@@ -144,7 +144,8 @@ class Table:
         if self.shape in _UNSAMPLED_SHAPES:
             return np.floor(x) if self.shape == TableShape.FLOOR else x - np.floor(x)
         position, power = self._position(x)
-        value = self._interpolate(np.clip(position, 0, TABLE_SEGMENTS), x < 0)
+        downwards = (x < 0) & (self.shape in LINEAR_SHAPES)  # exp2 interpolates in x - floor(x)
+        value = self._interpolate(np.clip(position, 0, TABLE_SEGMENTS), downwards)
         value = value + power if self.shape == TableShape.LOG2 else value * 2.0**power
         words = (TableWord.LEFT_SLOPE, TableWord.RIGHT_SLOPE)
         for word, region in zip(words, self._beyond(x, position), strict=True):
@@ -152,10 +153,10 @@ class Table:
             value = np.where(region, through_fp16(slope * x) + intercept, value)
         return np.asarray(value)
 
-    def _interpolate(self, position: Values, negative: Array) -> Values:
+    def _interpolate(self, position: Values, downwards: Array) -> Values:
         """The chip's three roundings, starting from the sample that is nearer to x = 0."""
-        near = np.where(negative, np.ceil(position), np.floor(position)).astype(np.intp)
-        far = np.clip(near + np.where(negative, -1, 1), 0, TABLE_SEGMENTS)
+        near = np.where(downwards, np.ceil(position), np.floor(position)).astype(np.intp)
+        far = np.clip(near + np.where(downwards, -1, 1), 0, TABLE_SEGMENTS)
         samples = operand(self.samples)
         difference = through_fp16(samples[far] - samples[near])
         return through_fp16(samples[near] + through_fp16(np.abs(position - near) * difference))
