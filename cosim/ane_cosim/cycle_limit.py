@@ -18,12 +18,11 @@ def default_cycle_limit(tasks: Iterable[Task], config: Config, dram: DramTiming)
     total = _JOB_CYCLES + 100 * access
     for task in tasks:
         groups, channels, rows, columns = task.out_shape
-        steps = 1
-        if task.on_cores:
-            _, _, inputs, height, width = task.kernel_shape
-            steps = inputs * (height + task.stride_y - 1) * (width + task.stride_x - 1)
+        _, _, inputs, height, width = task.stored_kernel_shape
+        steps = inputs * height * width if task.on_cores else height * width if task.pools else 1
+        channels *= task.spread
         tiles = groups * rows * -(-columns // config.lanes)
-        elements = sum(tensor.size for tensor in task.tensors().values())
+        elements = sum(tensor.size for tensor in (*task.tensors().values(), task.result))
         total += _TASK_CYCLES + _MARGIN * access * (tiles * channels + elements)
         total += _MARGIN * tiles * channels * steps * (slowdown + 3 * config.lanes + access // 8)
     return total

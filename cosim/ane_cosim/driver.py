@@ -5,11 +5,11 @@ It knows nothing of simulators: anything with the three methods of `Bus` can car
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
-from ane_golden import InputError, MismatchError
+from ane_golden import InputError, MismatchError, Submission
 from ane_golden.regmap import host
-from ane_golden.regmap.modes import BAR_COUNT, Fault
+from ane_golden.regmap.modes import BAR_COUNT, Fault, Generation
 from ane_golden.regmap.schema import Register
 
 PRIORITIES = (0x01, 0x02, 0x03, 0x04, 0x05, 0x06, 0x1E, 0x1F)
@@ -43,6 +43,18 @@ class Request:
     priority: int | None = None
     """The lowest runs first. The default is the queue's, from PRIORITIES."""
     network_id: int = 0
+    generation: Generation = Generation.M1
+    """The descriptors' format. The M4's state their own lengths, so `words` is then ignored."""
+
+    @classmethod
+    def of(cls, submission: Submission, **options: Any) -> Self:
+        """The request for a submission; `options` are `queue`, `priority` and `network_id`."""
+        return cls(**vars(submission), **options)
+
+    @property
+    def submission(self) -> Submission:
+        """What the golden model needs of it."""
+        return Submission(self.address, self.words, self.tasks, tuple(self.bars), self.generation)
 
     def rank(self) -> tuple[int, int]:
         """Its priority and its queue: of the waiting requests, the lowest starts next."""
@@ -102,6 +114,7 @@ class Hardware:
     bus_bytes: int
     l2_bytes: int
     log_depth: int
+    m4_decoder: bool = False
 
 
 class Driver:
@@ -141,7 +154,8 @@ class Driver:
         await self._write_queue(queue, host.QUEUE_STATUS, host.QUEUE_STATUS.pack(in_use=1))
         for index, base in enumerate([*request.bars, *[0] * (BAR_COUNT - len(request.bars))]):
             await self.bus.write(host.queue_address(queue, host.QUEUE_BAR, index), base)
-        await self._write_queue(queue, host.QUEUE_SIZE, host.INFO.pack(words=request.words - 1))
+        last_word = 0 if request.generation == Generation.M4 else request.words - 1
+        await self._write_queue(queue, host.QUEUE_SIZE, host.INFO.pack(words=last_word))
         await self._write_queue(queue, host.QUEUE_ADDR, request.address)
         identity = host.QUEUE_NID.pack(valid=1, network_id=request.network_id)
         await self._write_queue(queue, host.QUEUE_NID, identity)
@@ -152,7 +166,8 @@ class Driver:
         await self._write(host.ADDR, await self._read_queue(queue, host.QUEUE_ADDR))
         size = await self._read_queue(queue, host.QUEUE_SIZE)
         await self._write(host.INFO, size | host.INFO.pack(tasks=request.tasks))
-        await self._write(host.PUSH, host.PUSH.pack(priority=priority, queue=queue))
+        doorbell = host.PUSH.pack(priority=priority, queue=queue, generation=request.generation)
+        await self._write(host.PUSH, doorbell)
 
     async def wait(self) -> None:
         """Poll until no queue has work."""
@@ -196,8 +211,12 @@ class Driver:
         return TaskCounters(macs=macs, **values)
 
     async def identify(self) -> Hardware:
+        fields = await self._fields(host.HARDWARE)
         return Hardware(
-            **await self._fields(host.HARDWARE),
+            cores=fields["cores"],
+            lanes=fields["lanes"] | fields["lanes_high"] << host.HARDWARE["lanes"].width,
+            bus_bytes=fields["bus_bytes"],
+            m4_decoder=bool(fields["m4_decoder"]),
             l2_bytes=await self._read(host.L2_BYTES),
             log_depth=await self._read(host.LOG_DEPTH),
         )

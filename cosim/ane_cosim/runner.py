@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from ane_cosim.driver import TaskCounters
+from ane_cosim.driver import Request, TaskCounters
 from ane_cosim.host import DramTiming
 from ane_cosim.progress import Progress
 from ane_cosim.scoreboard import Mismatch
-from ane_cosim.session import DEFAULT_SECONDS, Session, request_for
+from ane_cosim.session import DEFAULT_SECONDS, Session
 from ane_golden import (
     InputError,
     Memory,
@@ -22,6 +22,7 @@ from ane_golden import (
 )
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
+from ane_golden.regmap.modes import Generation
 from ane_hdl.config import KIB, PRESETS, Config
 
 
@@ -82,7 +83,7 @@ def run(
         if waves is not None:
             raise InputError("the golden model has no waveform: use the cosim backend")
         config = config or PRESETS["m1"]
-        check_l2(program, config)
+        check_fits(program, config)
         outputs = run_program(program, inputs, l2_bytes=config.l2_bytes)
         return RunResult(outputs=outputs, backend=backend, config=config)
     if backend != "cosim":
@@ -104,15 +105,16 @@ def run_in(
     check: bool = True,
 ) -> RunResult:
     """As `run`, on a simulator that stays up between programs. L2 keeps its contents."""
-    check_l2(program, session.config)
+    check_fits(program, session.config)
     image = place(program, inputs)
     checked = session.check(
         image.memory,
-        [request_for(image)],
+        [Request.of(image.submission)],
         allow_faults=False,
         cycle_limit=cycle_limit,
         seconds=seconds,
     )
+    program.check_outputs()
     if check and checked.mismatch:
         raise MismatchError(checked.mismatch.message)
     record = checked.record
@@ -138,3 +140,14 @@ def check_l2(program: Program, config: Config) -> None:
             f"the program needs {needed:,} bytes ({-(-needed // KIB)} KiB) of L2, and this "
             f"configuration has {config.l2_bytes // KIB} KiB: {remedy}"
         )
+
+
+def check_fits(program: Program, config: Config) -> None:
+    """Refuse a program that `config` cannot decode, or has too little L2 for."""
+    if program.generation == Generation.M4 and not config.m4_decoder:
+        fitting = [name for name, preset in PRESETS.items() if preset.m4_decoder]
+        raise InputError(
+            "the program is for the M4, and this configuration has no M4 decoder "
+            f"(m4_decoder is off): use one of the presets {', '.join(fitting)}"
+        )
+    check_l2(program, config)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ane_cosim.driver import Request
 from ane_cosim.host import Record
-from ane_golden import Fault, Machine, Memory, Submission, Task, TaskFault, Tensor
-from ane_golden.checks import ADDRESS_SPACE, address_of, check_task
+from ane_golden import Fault, Machine, Memory, Task, TaskFault, Tensor
+from ane_golden.checks import address_of, check_chain, check_task
 
 Bytes = NDArray[np.uint8]
 
@@ -23,6 +23,8 @@ class ExpectedTask:
     index: int
     task: Task
     saturated: int
+    macs: int
+    """The second task of a chained pair counts for both."""
 
     def name(self, several_queues: bool) -> str:
         return f"task {self.index}" + (f" on queue {self.request.queue}" if several_queues else "")
@@ -49,7 +51,7 @@ class Prediction:
     def elements(self) -> int:
         """Those that leave by DMA, and so are compared."""
         results = (expected.task.result for expected in self.tasks)
-        return sum(result.size for result in results if not result.in_l2)
+        return sum(result.size for result in results if result.bar is not None)
 
 
 @dataclass(frozen=True)
@@ -65,29 +67,23 @@ def predict(machine: Machine, memory: Memory, requests: Sequence[Request]) -> Pr
     """Run `requests` in order on `machine`, and on a copy of `memory`."""
     prediction = Prediction(requests, memory.copy())
     for request in requests:
-        address, words = request.address, request.words
-        submission = Submission(address, words, request.tasks, tuple(request.bars))
+        previous = None
         try:
-            for run in machine.steps(prediction.memory, submission):
-                prediction.tasks.append(ExpectedTask(request, run.index, run.task, run.saturated))
-                address = (request.bars[0] + run.task.next_offset) % ADDRESS_SPACE
-                words = run.task.next_words + 1
+            for run in machine.steps(prediction.memory, request.submission):
+                expected = ExpectedTask(request, run.index, run.task, run.saturated, run.macs)
+                prediction.tasks.append(expected)
+                previous = run.task
         except TaskFault as error:
-            begun = _passes_checks(machine, prediction.memory, request, address, words)
-            interrupted = machine.registers if begun else None
-            prediction.faults.append(ExpectedFault(request, error, address, interrupted))
+            task, last = machine.fetched, error.task_index == request.tasks - 1
+            if task is not None:
+                try:
+                    check_task(task, request.bars, len(machine.l2))
+                    check_chain(previous, task, last=last)
+                except TaskFault:
+                    task = None
+            fault = ExpectedFault(request, error, machine.descriptor_address, task)
+            prediction.faults.append(fault)
     return prediction
-
-
-def _passes_checks(
-    machine: Machine, memory: Memory, request: Request, address: int, words: int
-) -> bool:
-    try:
-        task = Task.decode(memory.window(address, 4 * words).tobytes(), machine.registers)
-        check_task(task, request.bars, len(machine.l2))
-    except TaskFault:
-        return False
-    return address % 4 == 0
 
 
 def compare(prediction: Prediction, record: Record) -> Mismatch | None:
@@ -140,7 +136,7 @@ def _compare_memory(prediction: Prediction, actual: Bytes) -> Mismatch | None:
     expected = prediction.memory
     wrong = (actual != expected.data).view(np.uint8)
     for fault in prediction.faults:
-        if fault.interrupted is not None and not fault.interrupted.result.in_l2:
+        if fault.interrupted is not None and fault.interrupted.result.bar is not None:
             _excuse(wrong, expected.base, fault.interrupted.result, fault.request)
     if not wrong.any():
         return None
@@ -149,7 +145,7 @@ def _compare_memory(prediction: Prediction, actual: Bytes) -> Mismatch | None:
     earliest = None
     for each in reversed(prediction.tasks):
         result = each.task.result
-        if result.in_l2:
+        if result.bar is None:
             continue
         origin = address_of(result, each.request.bars) - result.offset - expected.base
         flags = _bits(result, wrong, origin)
@@ -164,7 +160,7 @@ def _compare_memory(prediction: Prediction, actual: Bytes) -> Mismatch | None:
                 each.index,
                 element,
             )
-        flags[...] = 0
+            result.write(np.zeros((), result.dtype), wrong, origin)
     if earliest:
         return earliest
     index = int(wrong.argmax())
@@ -179,23 +175,24 @@ def _excuse(wrong: Bytes, base: int, result: Tensor, request: Request) -> None:
     offsets = np.flatnonzero(wrong) + base - address_of(result, request.bars)
     offsets = offsets[(offsets >= 0) & (offsets < result.span)]
     covered = np.zeros(result.span, np.uint8)
-    _bits(result, covered, -result.offset)[...] = np.iinfo(f"u{result.dtype.itemsize}").max
+    ones = np.full(result.dtype.itemsize, 0xFF, np.uint8).view(result.dtype)
+    result.write(ones, covered, -result.offset)
     wrong[offsets[covered[offsets] != 0] + address_of(result, request.bars) - base] = 0
 
 
 def _bits(tensor: Tensor, data: Bytes, origin: int) -> NDArray[np.uint16]:
-    return tensor.view(data, origin).view(f"<u{tensor.dtype.itemsize}")
+    return tensor.read(data, origin).view(f"<u{tensor.dtype.itemsize}")
 
 
 def _show(tensor: Tensor, data: Bytes, origin: int, element: tuple[int, ...]) -> str:
-    bits, value = _bits(tensor, data, origin)[element], tensor.view(data, origin)[element]
+    bits, value = _bits(tensor, data, origin)[element], tensor.read(data, origin)[element]
     return f"0x{bits:0{2 * tensor.dtype.itemsize}x} ({value.item()!r})"
 
 
 def _compare_counters(prediction: Prediction, record: Record) -> Mismatch | None:
     logged = prediction.tasks[len(prediction.tasks) - len(record.counters) :]
     for each, counters in zip(logged, record.counters, strict=True):
-        for name, golden in (("macs", each.task.macs), ("saturated", each.saturated)):
+        for name, golden in (("macs", each.macs), ("saturated", each.saturated)):
             if (counted := getattr(counters, name)) != golden:
                 task = each.name(len(prediction.requests) > 1)
                 return Mismatch(f"{task}: counter {name} is {counted}, golden {golden}", each.index)

@@ -1,7 +1,7 @@
-"""Task descriptors: bytes to register values, and back."""
+"""The M1's task descriptors: bytes to register values, and back."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -29,6 +29,11 @@ FIELDS: dict[str, tuple[Register, Field, int]] = {
 
 def _address_of(name: str) -> int:
     return FIELDS[name][0].address
+
+
+def _header_words(words: Sequence[int]) -> int:
+    _, field, slot = FIELDS["long_header"]
+    return HEADER_WORDS + field.extract(words[slot])
 
 
 # Apple's packets, as (first address, words). Some begin before the first listed register.
@@ -84,26 +89,44 @@ def apply_descriptor(data: bytes, state: list[int], *, missing_words: int = 0) -
 
     `missing_words` more belong to the descriptor, after `data`, but could not be read.
     """
-    words = struct.unpack_from(f"<{len(data) // 4}I", data)
+    words = unpack_words(data)
     if len(words) < HEADER_WORDS or len(data) % 4:
         detail = f"a descriptor of {len(data)} bytes; it needs whole words, {HEADER_WORDS} or more"
         raise TaskFault(Fault.MALFORMED_PACKET, detail)
     state[:HEADER_WORDS] = words[:HEADER_WORDS]
-    position = HEADER_WORDS
+    for position in _packet_positions(words, len(words) + missing_words):
+        for slot, at in _packet_plan(words[position])[2]:
+            if position + at < len(words):
+                state[slot] = words[position + at]
+
+
+def _packet_positions(words: Sequence[int], length: int) -> Iterator[int]:
+    position = _header_words(words)
+    if position > length:
+        detail = f"a descriptor of {length} words, whose header alone has {position}"
+        raise TaskFault(Fault.MALFORMED_PACKET, detail)
     while position < len(words):
-        address, count, targets = _packet_plan(words[position])
+        address, count, _ = _packet_plan(words[position])
         if address % 4:
             detail = f"the packet at word {position} has the unaligned address {address:#x}"
             raise TaskFault(Fault.MALFORMED_PACKET, detail)
-        if position + count >= len(words):
-            length = len(words) + missing_words
-            if position + count >= length:
-                detail = f"the packet at word {position} runs past the descriptor's {length} words"
-                raise TaskFault(Fault.MALFORMED_PACKET, detail)
-            targets = tuple((slot, at) for slot, at in targets if position + at < len(words))
-        for slot, at in targets:
-            state[slot] = words[position + at]
+        if position + count >= length:
+            detail = f"the packet at word {position} runs past the descriptor's {length} words"
+            raise TaskFault(Fault.MALFORMED_PACKET, detail)
+        yield position
         position += count + 1
+
+
+def register_writes(data: bytes) -> Iterator[tuple[int, int]]:
+    """Each address that a descriptor writes, listed or not, and the value, up to any fault."""
+    words = unpack_words(data)
+    for position in _packet_positions(words, len(words)) if len(words) >= HEADER_WORDS else ():
+        address, count, _ = _packet_plan(words[position])
+        yield from ((address + 4 * index, words[position + 1 + index]) for index in range(count))
+
+
+def unpack_words(data: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{len(data) // 4}I", data)
 
 
 def encode_packet(address: int, values: Sequence[int]) -> bytes:
@@ -111,9 +134,17 @@ def encode_packet(address: int, values: Sequence[int]) -> bytes:
     return struct.pack(f"<{len(values) + 1}I", header, *values)
 
 
+def _encode_header(words: Sequence[int]) -> bytes:
+    for name, (_, field, slot) in FIELDS.items() if any(words[EXTENDED_SLOT:]) else ():
+        if slot >= EXTENDED_SLOT and (value := field.extract(words[slot])):
+            raise InputError(f"an M1 descriptor cannot say {name} = {value}; only the M4's can")
+    header = struct.pack(f"<{HEADER_WORDS}I", *words[:HEADER_WORDS])
+    return header.ljust(4 * _header_words(words), b"\0")
+
+
 def encode_descriptor(words: Sequence[int], *, coefficients: bool = True) -> bytes:
-    """Apple's packets: 628 bytes, or 504 without the coefficient addresses and sizes."""
-    parts = [struct.pack(f"<{HEADER_WORDS}I", *words[:HEADER_WORDS])]
+    """Apple's packets: 628 bytes, or 504 without the blocks' addresses. A long header adds 4."""
+    parts = [_encode_header(words)]
     first = _COEFFICIENT_PACKETS if coefficients else _NO_COEFFICIENT_PACKETS
     for start, count in (*first, *_COMMON_PACKETS):
         slots = (_SLOTS.get(start + 4 * index) for index in range(count))
@@ -123,6 +154,6 @@ def encode_descriptor(words: Sequence[int], *, coefficients: bool = True) -> byt
 
 def encode_changes(words: Sequence[int], previous: Sequence[int]) -> bytes:
     """The header, and one packet for each register that differs from the previous task's."""
-    header = struct.pack(f"<{HEADER_WORDS}I", *words[:HEADER_WORDS])
+    header = _encode_header(words)
     changed = ((at, words[slot]) for at, slot in _SLOTS.items() if words[slot] != previous[slot])
     return header + b"".join(encode_packet(address, [value]) for address, value in changed)

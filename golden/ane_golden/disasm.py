@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ane_golden.anec import port_to_json, tensor_to_json
 from ane_golden.checks import check_modes
 from ane_golden.errors import TaskFault
+from ane_golden.extension import port_to_json, tensor_to_json
 from ane_golden.program import Program
 from ane_golden.regmap.modes import (
     FP16_ONE,

@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
-from ane_golden.anec import read_anec, write_anec
-from ane_golden.atomic import write_atomically
+from ane_golden.anec import HEADER_SIZES, anec_parts, read_anec
+from ane_golden.atomic import atomic_path
 from ane_golden.errors import InputError, LimitError, ProgramError
 from ane_golden.hwx import MAGIC, read_hwx
+from ane_golden.hwx_writer import write_hwx
 from ane_golden.limits import MAX_FILE_BYTES, check_limit
 from ane_golden.program import Program
+from ane_golden.regmap.modes import Generation
 
 
 def parse_program(data: bytes) -> Program:
@@ -30,6 +32,15 @@ def load_program(path: str | os.PathLike[str]) -> Program:
         raise type(error)(f"{path}: {error}") from error
 
 
-def save_program(program: Program, path: str | os.PathLike[str]) -> None:
-    """Write an .anec file, atomically."""
-    write_atomically(path, write_anec(program))
+def save_program(
+    program: Program, path: str | os.PathLike[str], *, header_bytes: int = HEADER_SIZES[0]
+) -> None:
+    """Write a program atomically: the M1's as .anec, and the M4's as .hwx.
+
+    An .anec file for the Linux driver's libane needs `header_bytes=0x800`.
+    """
+    wants_anec = Path(path).suffix.lower() in (".anec", ".ane") or header_bytes != HEADER_SIZES[0]
+    as_hwx = program.generation == Generation.M4 and not wants_anec
+    parts = [write_hwx(program)] if as_hwx else anec_parts(program, header_bytes)
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        file.writelines(parts)

@@ -13,7 +13,7 @@ from ane_golden.limits import M1_L2_BYTES
 from ane_golden.machine import Machine
 from ane_golden.memory import Memory, Submission
 from ane_golden.program import CONSTANT_BAR, DESCRIPTOR_BAR, Port, Program
-from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT
+from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT, Generation
 from ane_golden.tensor import align
 
 GUARD_BYTE = 0xA5
@@ -33,8 +33,9 @@ class Image:
 
     def outputs(self, memory: Memory | None = None) -> dict[str, Array]:
         """Read the outputs from this image's memory, or from a copy that something else ran on."""
+        memory = memory or self.memory
         return {
-            port.name: self._view(port, memory or self.memory).copy().reshape(port.shape)
+            port.name: port.tensor.read(memory.data, self._origin(port, memory)).reshape(port.shape)
             for port in self.program.outputs
         }
 
@@ -45,8 +46,8 @@ class Image:
                 return f"{name} + {address - region.start:#x}"
         return f"the gap at {address:#x}"
 
-    def _view(self, port: Port, memory: Memory) -> Array:
-        return port.tensor.view(memory.data, self.submission.bars[port.bar] - memory.base)
+    def _origin(self, port: Port, memory: Memory) -> int:
+        return self.submission.bars[port.bar] - memory.base
 
 
 def place(
@@ -54,8 +55,8 @@ def place(
 ) -> Image:
     """Put every buffer in a new memory at `base`, with `guard` bytes or more around each.
 
-    A `seed` shuffles the buffers and varies the gaps. The first descriptor gets a buffer of its
-    own, as the Linux driver gives it. BARs that the program does not have point outside memory.
+    A `seed` shuffles the buffers and varies the gaps. The M1's first descriptor gets a buffer of
+    its own, as the Linux driver gives it. BARs that the program does not have point outside memory.
     """
     arrays = bind_inputs(program, inputs)
     if base < 0 or base % DMA_ALIGNMENT or guard < 0:
@@ -66,6 +67,8 @@ def place(
         CONSTANT_BAR: program.constants,
         **program.preloaded,
     }
+    if program.generation == Generation.M4:
+        del contents[_FIRST_DESCRIPTOR]
     sizes = {bar: len(content) for bar, content in contents.items()} | dict(program.buffers)
     order, extra = list(sizes), [0] * len(sizes)
     if seed is not None:
@@ -91,8 +94,9 @@ def place(
         memory.write(starts[bar], content)
     nowhere = (base + ADDRESS_SPACE * 3 // 4) % ADDRESS_SPACE
     bars = tuple(starts.get(bar, nowhere) for bar in range(BAR_COUNT))
-    first = starts[_FIRST_DESCRIPTOR]
-    submission = Submission(first, program.first_bytes // 4, program.task_count, bars)
+    first = starts.get(_FIRST_DESCRIPTOR, starts[DESCRIPTOR_BAR] + program.first_offset)
+    words = program.first_bytes // 4
+    submission = Submission(first, words, program.task_count, bars, program.generation)
 
     names = {_FIRST_DESCRIPTOR: "first descriptor", DESCRIPTOR_BAR: "descriptors"}
     names[CONSTANT_BAR] = "constants"
@@ -104,7 +108,7 @@ def place(
     }
     image = Image(program, memory, submission, regions)
     for port in program.inputs:
-        image._view(port, memory)[...] = arrays[port.name]
+        port.tensor.write(arrays[port.name], memory.data, image._origin(port, memory))
     return image
 
 
@@ -114,4 +118,5 @@ def run_program(
     """Run on a fresh golden machine, and return the outputs by name."""
     image = place(program, inputs)
     Machine(l2_bytes).run(image.memory, image.submission)
+    program.check_outputs()
     return image.outputs()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ane_golden.errors import TaskFault
-from ane_golden.regmap.modes import Fault
+from ane_golden.regmap.modes import Fault, Generation
 
 
 @dataclass(eq=False)
@@ -39,9 +39,13 @@ class Memory:
 
 @dataclass(frozen=True)
 class Submission:
-    """What the host hands a queue: the first descriptor, the task count and all 32 BARs."""
+    """What the host hands a queue: the first descriptor, the task count and all 32 BARs.
+
+    `words` is the first descriptor's length. An M4 task states its own, so there it is ignored.
+    """
 
     address: int
     words: int
     tasks: int
     bars: tuple[int, ...]
+    generation: Generation = Generation.M1

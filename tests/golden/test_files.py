@@ -35,7 +35,7 @@ from ane_golden import (
     write_atomically,
 )
 from ane_golden.anec import write_anec
-from ane_golden.descriptor import FIELDS, encode_packet
+from ane_golden.descriptor import EXTENDED_SLOT, FIELDS, encode_packet
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 X = np.arange(24).reshape(1, 2, 3, 4)
@@ -175,7 +175,7 @@ def test_oversized_buffers_and_files_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("version", "text", "message"),
-    [(2, b"{}", "upgrade"), (1, b"[" * 10**5, "damaged"), (1, b" " * (17 << 20), "damaged")],
+    [(3, b"{}", "upgrade"), (1, b"[" * 10**5, "damaged"), (1, b" " * (17 << 20), "damaged")],
     ids=["newer", "nested", "bomb"],
 )
 def test_bad_extensions_are_refused(version, text, message):
@@ -211,8 +211,11 @@ def test_any_bytes_decode_or_are_malformed(tail):
         assert fault.fault == Fault.MALFORMED_PACKET
 
 
+M1_FIELDS = sorted(name for name, (_, _, slot) in FIELDS.items() if slot < EXTENDED_SLOT)
+
+
 @seeded
-@given(st.dictionaries(st.sampled_from(sorted(FIELDS)), st.integers(0, 2**32 - 1), max_size=20))
+@given(st.dictionaries(st.sampled_from(M1_FIELDS), st.integers(0, 2**32 - 1), max_size=20))
 def test_fields_survive_encoding(numbers):
     single = {
         n: v % (1 << FIELDS[n][1].width) for n, v in numbers.items() if FIELDS[n][0].count == 1

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from ane_golden.descriptor import FIELDS
+from ane_golden.descriptor import FIELDS, unpack_words
 from ane_golden.errors import TaskFault
-from ane_golden.m4.packets import Packet, packets, task_words, unpack_words
+from ane_golden.m4.packets import Packet, packets, task_words
 from ane_golden.regmap import h16
 from ane_golden.regmap.modes import (
     BAR_COUNT,
@@ -21,7 +21,7 @@ from ane_golden.task import Task
 
 REGISTER_AT = {address: r for r in h16.REGISTERS for address in r.addresses}
 RESET_VALUES = {address: r.reset for address, r in REGISTER_AT.items()}
-_BAR_FIELD_AT = {
+BAR_FIELD_AT = {
     r.address: h16.BAR_OF_ADDRESS[f.name]
     for r in h16.REGISTERS
     for f in r.fields
@@ -50,7 +50,7 @@ def decode_task(data: bytes) -> Task:
         _check_packet(packet)
         for address, value in packet.writes:
             values[address] = value
-            if name := _BAR_FIELD_AT.get(address):
+            if name := BAR_FIELD_AT.get(address):
                 own |= {name: packet.bar or 0, f"{name}_enable": packet.bar is not None}
     for register in _SINGLE:
         own |= register.unpack(values[register.address])

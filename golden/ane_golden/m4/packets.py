@@ -1,6 +1,5 @@
 """The words of an M4 task: its header, and the register writes that its packets make."""
 
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from ane_golden.errors import TaskFault
 from ane_golden.regmap import h16
 from ane_golden.regmap.modes import Fault
 from ane_golden.regmap.schema import Register
+from ane_golden.tensor import align
 
 _IDENTITY, _, _CONTROL = h16.HEADER
 
@@ -34,8 +34,9 @@ def task_words(data: bytes) -> int:
     return _IDENTITY["words"].extract(int.from_bytes(data[:4], "little"))
 
 
-def unpack_words(data: bytes) -> tuple[int, ...]:
-    return struct.unpack_from(f"<{len(data) // 4}I", data)
+def next_task(address: int, size: int) -> int:
+    """Where the task after one of `size` bytes starts."""
+    return align(address + size, h16.TASK_ALIGNMENT)
 
 
 def packets(words: Sequence[int]) -> Iterator[Packet]:
