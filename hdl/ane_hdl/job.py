@@ -14,7 +14,17 @@ from amaranth.hdl import Array, Module, Mux, Value
 from amaranth.lib import data, enum, wiring
 from amaranth.lib.wiring import Out
 
-from ane_golden.regmap.modes import LOGICAL_CORES, MAX_CHUNK_CHANNELS, SPARSE_CHANNEL_MULTIPLE, SPARSE_NARROW_MULTIPLE, FinalFunction, Nonlinear, Padding, PlanarOp, SecondOperand
+from ane_golden.regmap.modes import (
+    LOGICAL_CORES,
+    MAX_CHUNK_CHANNELS,
+    SPARSE_CHANNEL_MULTIPLE,
+    SPARSE_NARROW_MULTIPLE,
+    FinalFunction,
+    Nonlinear,
+    Padding,
+    PlanarOp,
+    SecondOperand,
+)
 from ane_hdl.config import MAX_LANES
 from ane_hdl.lib.formats import Encoding, Factor
 from ane_hdl.lib.pipeline import pack, wire
@@ -67,12 +77,15 @@ View = data.StructLayout(
 )
 """Where a tensor lies."""
 
+
 def scattered(view: data.View) -> Value:
     """A row of it is not a run of the elements that the datapath works on."""
     return view.transposed | view.interleave.any() | view.fp32
 
 
-Coordinate = data.StructLayout({"column": SIZE_BITS, "row": ROW_BITS, "channel": SIZE_BITS, "group": 13})
+Coordinate = data.StructLayout(
+    {"column": SIZE_BITS, "row": ROW_BITS, "channel": SIZE_BITS, "group": 13}
+)
 
 Loops = data.StructLayout(
     {
@@ -157,6 +170,7 @@ ChunkFormat = data.StructLayout(
     }
 )
 
+
 def padding_mask(chunk_format: data.View) -> Value:
     """One less than the multiple that a sparse chunk's kernels are padded to."""
     return Mux(chunk_format.in_pairs, SPARSE_NARROW_MULTIPLE - 1, SPARSE_CHANNEL_MULTIPLE - 1)
@@ -197,7 +211,9 @@ PlanarSettings = data.StructLayout(
     }
 )
 
-ReduceSettings = data.StructLayout({"maximum": 1, "function": FinalFunction, "epsilon": Factor, "scale": 32})
+ReduceSettings = data.StructLayout(
+    {"maximum": 1, "function": FinalFunction, "epsilon": Factor, "scale": 32}
+)
 
 FinishSettings = data.StructLayout(
     {

@@ -5,8 +5,8 @@ from amaranth.lib.wiring import In, Out
 
 from ane_golden.regmap.modes import DMA_ALIGNMENT, L2_ALIGNMENT, L2_RING_BYTES, Fault
 from ane_hdl.config import Config
-from ane_hdl.control.task_decode import SOURCE_ROLES, Producer, TaskDecode, last_of
 from ane_hdl.control import refusals
+from ane_hdl.control.task_decode import SOURCE_ROLES, Producer, TaskDecode, last_of
 from ane_hdl.control.task_registers import Bars, TaskFields
 from ane_hdl.job import Coordinate, View
 from ane_hdl.lib.address import locate, stored_axes
@@ -80,7 +80,9 @@ class Checker(Block):
         unicast_inputs = Signal(33)
         zero = Signal()
         unimplemented = Signal()
-        bad_chain = refusals.bad_chain(d, follows=self.follows, producer=self.producer, is_last=self.is_last)
+        bad_chain = refusals.bad_chain(
+            d, follows=self.follows, producer=self.producer, is_last=self.is_last
+        )
         with m.If(~self.done):
             m.d.sync += [
                 unicast_inputs.eq(t.out_channels * t.unicast_channels),

@@ -4,13 +4,13 @@ from amaranth.hdl import Array, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_golden.regmap.modes import BAR_COUNT, Fault, Generation
 from ane_golden.regmap.h16 import TASK_ALIGNMENT
-from ane_hdl.config import Config
-from ane_hdl.control.task_decode import SOURCE_ROLES
+from ane_golden.regmap.modes import BAR_COUNT, Fault, Generation
 from ane_golden.regmap.phase import Phase
 from ane_golden.regmap.task import HEADER_WORDS
+from ane_hdl.config import Config
 from ane_hdl.control import planner
+from ane_hdl.control.task_decode import SOURCE_ROLES
 from ane_hdl.control.task_registers import Bars
 from ane_hdl.lib.block import Block
 
@@ -166,7 +166,10 @@ class Controller(Block):
                 with m.If(finished == descriptor.tasks):
                     go(Phase.REPORT)
                 with m.Else():
-                    in_line = descriptor.address + 4 * self.m4_words + TASK_ALIGNMENT - 1 & -TASK_ALIGNMENT
+                    in_line = (
+                        descriptor.address + 4 * self.m4_words + TASK_ALIGNMENT - 1
+                        & -TASK_ALIGNMENT
+                    )
                     m.d.sync += [
                         descriptor.address.eq(Mux(is_m4, in_line, first_bar + self.next_offset)),
                         descriptor.words.eq(self.next_words + 1),

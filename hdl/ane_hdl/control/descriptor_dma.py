@@ -56,7 +56,10 @@ class DescriptorDma(Block):
         decoders: list[M1Decoder | M4Decoder] = [m1]
         if self.config.m4_decoder:
             m.submodules.m4 = m4 = M4Decoder().cleared_by(self.start)
-            m.d.comb += [self.unimplemented.eq(is_m4 & m4.unimplemented), self.m4_words.eq(m4.words)]
+            m.d.comb += [
+                self.unimplemented.eq(is_m4 & m4.unimplemented),
+                self.m4_words.eq(m4.words),
+            ]
             decoders.append(m4)
 
         for generation, decoder in zip(Generation, decoders, strict=False):
@@ -100,7 +103,10 @@ class DescriptorDma(Block):
             m.d.sync += [awaits_length.eq(0), words_left.eq(more)]
             m.d.sync += unrequested.eq(unrequested + 4 * more)
         finishing = Signal()
-        m.d.sync += [finishing.eq(wanted & (words_left == 1) & ~awaits_length), self.done.eq(finishing)]
+        m.d.sync += [
+            finishing.eq(wanted & (words_left == 1) & ~awaits_length),
+            self.done.eq(finishing),
+        ]
 
         words = Mux(is_m4, 1, self.words)
         offset = self.address[: exact_log2(DMA_ALIGNMENT)]

@@ -69,7 +69,11 @@ class HostRegisters(Block):
                 host.STATUS, idle=arbiter.busy == 0, busy_queues=arbiter.busy
             ),
             host.HARDWARE.address: host.HARDWARE.pack(
-                cores=config.cores, lanes=config.lanes & 0xFF, lanes_high=config.lanes >> 8, bus_bytes=config.bus_bytes, m4_decoder=config.m4_decoder
+                cores=config.cores,
+                lanes=config.lanes & 0xFF,
+                lanes_high=config.lanes >> 8,
+                bus_bytes=config.bus_bytes,
+                m4_decoder=config.m4_decoder,
             ),
             host.L2_BYTES.address: config.l2_bytes,
             host.LOG_DEPTH.address: config.log_depth,

@@ -89,7 +89,9 @@ class M4Decoder(Block):
                 with m.If(header_word == 0):
                     too_short = field_of(word, IDENTITY["words"]) < h16.HEADER_WORDS
                     m.d.sync += self.malformed.eq(too_short)
-                with m.If((4 * header_word == _CONTROL.address) & field_of(word, _CONTROL["tenth_word"])):
+                with m.If(
+                    (4 * header_word == _CONTROL.address) & field_of(word, _CONTROL["tenth_word"])
+                ):
                     m.d.sync += header_words.eq(h16.HEADER_WORDS + 1)
                     m.d.sync += self.malformed.eq(self.words_left == 1)
             with m.Elif(values_left != 0):
@@ -100,7 +102,10 @@ class M4Decoder(Block):
             with m.Else():
                 masked = field_of(word, h16.MASKED_PACKET["masked"])
                 names_bar = ~masked & field_of(word, h16.BAR_PACKET["relative"])
-                others, number = field_of(word, h16.MASKED_PACKET["mask"]), field_of(word, h16.BAR_PACKET["bar"])
+                others, number = (
+                    field_of(word, h16.MASKED_PACKET["mask"]),
+                    field_of(word, h16.BAR_PACKET["bar"]),
+                )
                 values = Mux(masked, sum(others), field_of(word, h16.PLAIN_PACKET["count"])) + 1
                 m.d.sync += [
                     target.eq(field_of(word, h16.PLAIN_PACKET["address"])),
@@ -111,7 +116,9 @@ class M4Decoder(Block):
                     self.malformed.eq(values >= self.words_left),
                 ]
                 bad_bar = _unlisted_bits(word, h16.BAR_PACKET) | (number >= BAR_COUNT)
-                with m.If(~masked & Mux(names_bar, bad_bar, _unlisted_bits(word, h16.PLAIN_PACKET))):
+                with m.If(
+                    ~masked & Mux(names_bar, bad_bar, _unlisted_bits(word, h16.PLAIN_PACKET))
+                ):
                     m.d.sync += stray.eq(1)
         return relative, bar
 
@@ -139,7 +146,9 @@ class M4Decoder(Block):
     def _present(self, m: Module) -> Value:
         """Drives `task`. Returns whether a value is too large for it."""
         held, function = self._held, self._held["planar_function"]
-        wide_copy = (held["op_mode"] == OpMode.COPY) & (held["unicast_channels"] == 1 << held["ocg_size"])
+        wide_copy = (held["op_mode"] == OpMode.COPY) & (
+            held["unicast_channels"] == 1 << held["ocg_size"]
+        )
         derived = {
             **h16.CONSTANTS,
             **{f"{role}_fp32": held[f"{role}_type"] == h16.MemoryType.FP32 for role in _ROLES},
@@ -155,7 +164,9 @@ class M4Decoder(Block):
             if name in h16.PER_CORE:
                 for core in range(LOGICAL_CORES):
                     slots = [core << log2 for log2 in range(LOGICAL_CORES.bit_length())]
-                    values = (held[h16.PER_CORE[name]][s] if s < LOGICAL_CORES else 0 for s in slots)
+                    values = (
+                        held[h16.PER_CORE[name]][s] if s < LOGICAL_CORES else 0 for s in slots
+                    )
                     m.d.comb += port[core].eq(Array(values)[self._copies_log2()])
             else:
                 m.d.comb += port.eq(derived.get(name, held.get(name, 0)))
@@ -168,7 +179,9 @@ class M4Decoder(Block):
         held, t = self._held, self.task
         is_relu = Cat(held[name] == value for name, value in h16.RELU_SETTINGS.items()).all()
         untouched = Cat(held[name] == held[name].init for name in h16.RELU_SETTINGS).all()
-        two_sources = t.task_type.matches(TaskType.BINARY, TaskType.OFFSET_GAIN, TaskType.REDUCE_BINARY)
+        two_sources = t.task_type.matches(
+            TaskType.BINARY, TaskType.OFFSET_GAIN, TaskType.REDUCE_BINARY
+        )
         bad_types, bytes_in = [], []
         for role in _ROLES:
             used = two_sources if role == "source2" else 1
@@ -191,5 +204,9 @@ class M4Decoder(Block):
             ~is_relu & (t.planar_relu | ~untouched),
             t.result_mode == ResultMode.DMA_BUFFERED,
             *bad_types,
-            Mux(t.task_type == TaskType.CORES, on_cores.any(), byte_tensor & (t.task_type != TaskType.UNARY)),
+            Mux(
+                t.task_type == TaskType.CORES,
+                on_cores.any(),
+                byte_tensor & (t.task_type != TaskType.UNARY),
+            ),
         ).any()

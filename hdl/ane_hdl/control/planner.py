@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -81,9 +81,14 @@ class Planner(Block):
             with m.Else():
                 m.d.sync += draft.planar.eq(job_parts.planar(d))
                 m.d.sync += draft.reduce.eq(job_parts.reduce(d))
-            m.d.sync += [draft.result.eq(d.view("result")), draft.finish.result.eq(d.encoding("result"))]
+            m.d.sync += [
+                draft.result.eq(d.view("result")),
+                draft.finish.result.eq(d.encoding("result")),
+            ]
             with m.If(d.produces):
-                m.d.sync += self.producer.eq(pack(Producer, type0=d.type0, result=d.extent("result")))
+                m.d.sync += self.producer.eq(
+                    pack(Producer, type0=d.type0, result=d.extent("result"))
+                )
 
             ours, drafted = Job.flatten(job), Job.flatten(draft)
             for ((part, *_), _, port), (_, _, value) in zip(ours, drafted, strict=True):
@@ -102,11 +107,16 @@ class Planner(Block):
         draft, second = self.draft, d.encoding("source2")
         return [
             draft.loops.eq(job_parts.loops(d)),
-            *(ours.eq(axis) for ours, axis in zip((draft.x, draft.y), job_parts.axes(d), strict=True)),
+            *(
+                ours.eq(axis)
+                for ours, axis in zip((draft.x, draft.y), job_parts.axes(d), strict=True)
+            ),
             draft.padding.eq(job_parts.padding(d)),
             draft.sources[0].eq(d.view("source1")),
             draft.encodings[0].eq(d.encoding("source1")),
-            *self._second_source(d, d.view("source2"), Mux(d.has_source2, second, d.encoding("source1"))),
+            *self._second_source(
+                d, d.view("source2"), Mux(d.has_source2, second, d.encoding("source1"))
+            ),
             draft.finish.route.eq(Mux(d.type0, Route.ACTIVATION, Route.PLANAR)),
             draft.chain.eq(0),
             draft.kernel.eq(0),
@@ -127,10 +137,14 @@ class Planner(Block):
             other=d.has_source2 & ~(to_a & to_b),
         )
         view = Mux(d.type0, draft.sources[1], Mux(to_a, d.view("source2"), d.view("source1")))
-        encoding = Mux(d.type0, draft.encodings[1], Mux(to_a, d.encoding("source2"), d.encoding("source1")))
+        encoding = Mux(
+            d.type0, draft.encodings[1], Mux(to_a, d.encoding("source2"), d.encoding("source1"))
+        )
         return [
             draft.chain.eq(chain),
-            draft.finish.route.eq(Mux(d.type0, Route.PLANAR_THEN_ACTIVATION, Route.ACTIVATION_THEN_PLANAR)),
+            draft.finish.route.eq(
+                Mux(d.type0, Route.PLANAR_THEN_ACTIVATION, Route.ACTIVATION_THEN_PLANAR)
+            ),
             *self._second_source(d, View(view), encoding),
         ]
 
@@ -185,12 +199,18 @@ class Planner(Block):
         sizes = ((job.x, Mux(source.transposed, channels, columns)), (job.y, rows))
         return [
             job.loops.eq(loops),
-            *(axis.eq(pack(Axis, input=n, output=n, kernel=1, extent=1, stride=1)) for axis, n in sizes),
+            *(
+                axis.eq(pack(Axis, input=n, output=n, kernel=1, extent=1, stride=1))
+                for axis, n in sizes
+            ),
             job.sources[0].eq(changed(source, **plain)),
             job.result.eq(changed(kept, **plain)),
             *(port.eq(encoding) for port in job.encodings),
             job.finish.eq(pack(FinishSettings, route=route, scale=FP16_ONE, result=encoding)),
-            *(Value.cast(part).eq(0) for part in (job.padding, job.kernel, job.placement, job.planar, job.chain)),
+            *(
+                Value.cast(part).eq(0)
+                for part in (job.padding, job.kernel, job.placement, job.planar, job.chain)
+            ),
         ]
 
     def _strip(self, width: Any, columns: Value) -> Any:
@@ -215,4 +235,6 @@ class Planner(Block):
         in_memory = Mux(along_channels | ~aligned, 0, longest - (loops.double_x & (longest != 0)))
         pixels = Mux(turned | job.planar.reducing, widest, in_memory)
         singly = job.chain.other & ~other.broadcast_w & (scattered(other) | loops.double_x)
-        return pack(Runs, pixels=Mux(singly, 0, pixels), channels=longest, turned=turned & (widest > 0))
+        return pack(
+            Runs, pixels=Mux(singly, 0, pixels), channels=longest, turned=turned & (widest > 0)
+        )

@@ -54,7 +54,9 @@ def unimplemented(d: TaskDecode, unicast_inputs: Value) -> Value:
 def bad_chain(d: TaskDecode, *, follows: Value, producer: Any, is_last: Value) -> Value:
     """`follows`: the task before this one, `producer`, chained its result."""
     t, result = d.task, d.view("result")
-    as_producer = _any(is_last, d.consumes, ~d.type0 & ~d.elementwise, ~result.wide, result.transposed)
+    as_producer = _any(
+        is_last, d.consumes, ~d.type0 & ~d.elementwise, ~result.wide, result.transposed
+    )
     plain_copy = Cat(
         d.type0 & (t.op_mode == OpMode.COPY),
         (t.stride_x == 1) & (t.stride_y == 1) & (t.pad_x == 0) & (t.pad_y == 0),
@@ -66,7 +68,9 @@ def bad_chain(d: TaskDecode, *, follows: Value, producer: Any, is_last: Value) -
     ]
     for role in SOURCE_ROLES:
         view = d.view(role)
-        altered = _any(~view.wide, view.transposed, view.broadcast_w, view.broadcast_h, view.broadcast_c)
+        altered = _any(
+            ~view.wide, view.transposed, view.broadcast_w, view.broadcast_h, view.broadcast_c
+        )
         as_consumer += [d.chained(role) & altered, view.fp32]
     return _any(d.produces & as_producer, follows != d.consumes, follows & _any(*as_consumer))
 
@@ -121,7 +125,9 @@ def _bad_weights(d: TaskDecode) -> Value:
 def _bad_planar(d: TaskDecode) -> Value:
     t = d.task
     spare = slice(FP32_CONSTANT_SPARE_BITS)
-    too_precise = _any(t.planar_bias32[spare], t.planar_scale32[spare], d.reduces & t.epsilon32[spare].any())
+    too_precise = _any(
+        t.planar_bias32[spare], t.planar_scale32[spare], d.reduces & t.epsilon32[spare].any()
+    )
     bad_reduction = _any(
         unlisted(t.reduction, Reduction), unlisted(t.final_function, FinalFunction), t.not_zero
     )

@@ -1,6 +1,6 @@
 """Decodes a core's coefficient stream: biases, scales, and dense, sparse or indexed weights."""
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -15,7 +15,7 @@ from ane_golden.regmap.modes import (
 from ane_hdl.config import Config
 from ane_hdl.core.commands import Command, Op
 from ane_hdl.core.kmem import KMem
-from ane_hdl.job import ChunkFormat, padding_mask, CoefficientBlock, KernelSettings, channels_of
+from ane_hdl.job import ChunkFormat, CoefficientBlock, KernelSettings, channels_of, padding_mask
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import wire
 
@@ -164,7 +164,9 @@ class CoefficientReader(Block):
                     m.d.sync += [used_slots.eq(1), wants_mask.eq(mask_bits == slots)]
 
         past_body = used_slots & (position > body_end)
-        with m.If(Mux(in_body, past_body | (body_end > size), Cat(odd_index, position) > Cat(0, size))):
+        with m.If(
+            Mux(in_body, past_body | (body_end > size), Cat(odd_index, position) > Cat(0, size))
+        ):
             m.d.sync += self.overrun.eq(1)
 
         stored = Mux(settings.mask_only, entry, kmem.data)

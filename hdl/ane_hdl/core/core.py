@@ -12,7 +12,7 @@ from ane_hdl.core.commands import Command, Op
 from ane_hdl.core.mac_array import RESULT_SLOTS, Mac, MacArray
 from ane_hdl.job import CoefficientBlock, KernelSettings
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import OPERAND_BIAS, INTEGER_EXPONENT, Byte, Operand, Sum, to_operand
+from ane_hdl.lib.formats import INTEGER_EXPONENT, OPERAND_BIAS, Byte, Operand, Sum, to_operand
 from ane_hdl.lib.pipeline import Pipeline, pack, record
 
 ACTIVATION_DELAY = 7
@@ -85,11 +85,16 @@ class Core(Block):
         with m.If(p.valid):
             m.d.sync += bias_low.eq(value)
         loads_bias = self.settings.integer & (command.op == Op.BIAS)
-        p.stage(mac=self._decode(m, command, value, reader.format.byte_weights), start=Mux(loads_bias, Cat(bias_low, value), 0))
+        p.stage(
+            mac=self._decode(m, command, value, reader.format.byte_weights),
+            start=Mux(loads_bias, Cat(bias_low, value), 0),
+        )
         p.wait_until(ACTIVATION_DELAY)
         m.d.comb += [array.mac.eq(Mux(p.valid, p.mac, 0)), array.start.eq(p.start)]
 
-    def _decode(self, m: Module, command: data.View, value: Value, byte_weights: Value) -> data.View:
+    def _decode(
+        self, m: Module, command: data.View, value: Value, byte_weights: Value
+    ) -> data.View:
         """The lanes' work for a command. An int32 bias is a sum that starts there and adds zero."""
         settings, integer = self.settings, self.settings.integer
         is_weight, is_bias = command.op == Op.WEIGHT, command.op == Op.BIAS
@@ -100,7 +105,10 @@ class Core(Block):
         pair = Mux(is_weight, Mux(settings.stored, value, 0x0101), 0)
         byte, byte2 = self._byte(pair[:8]), self._byte(pair[8:])
         whole = pack(
-            Operand, mantissa=byte.magnitude, exponent=Mux(integer, INTEGER_EXPONENT, OPERAND_BIAS), negative=byte.negative
+            Operand,
+            mantissa=byte.magnitude,
+            exponent=Mux(integer, INTEGER_EXPONENT, OPERAND_BIAS),
+            negative=byte.negative,
         )
 
         odd, whole_bias = command.channel[0], is_bias & command.upper

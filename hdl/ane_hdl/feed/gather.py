@@ -1,6 +1,6 @@
 """Reads one tap of a window for every lane at once."""
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -47,7 +47,14 @@ class GatherLane(Block):
     def __init__(self, config: Config) -> None:
         offset = range(buffer_bytes(config))
         self.wrapping = data.StructLayout(
-            {"shift": SPAN_BITS, "reach": SPAN_BITS, "kx": TAP_BITS, "ky": TAP_BITS, "stride": 2, "down": offset}
+            {
+                "shift": SPAN_BITS,
+                "reach": SPAN_BITS,
+                "kx": TAP_BITS,
+                "ky": TAP_BITS,
+                "stride": 2,
+                "down": offset,
+            }
         )
         self.addressing = data.StructLayout(
             {"start": offset, "bounds": Bounds, "edge": 1, "one_column": 1, "wide": 1}

@@ -10,7 +10,16 @@ from ane_hdl.core.mac_array import RESULT_SLOTS
 from ane_hdl.feed.gather import tap_layout
 from ane_hdl.feed.taps import Taps
 from ane_hdl.feed.windows import pointer_shape, window_layout
-from ane_hdl.job import SOURCES, CoefficientBlock, Kind, Tile, block_of, channels_of, job_ports, padding_mask
+from ane_hdl.job import (
+    SOURCES,
+    CoefficientBlock,
+    Kind,
+    Tile,
+    block_of,
+    channels_of,
+    job_ports,
+    padding_mask,
+)
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.pipeline import changed, pack, wire
 from ane_hdl.lib.streams import count, fires

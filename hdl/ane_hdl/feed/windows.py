@@ -82,7 +82,7 @@ def load_layout(config: Config) -> data.StructLayout:
 
 
 class WindowAllocator(Block):
-    """The buffer is a ring of windows, each a rectangle of input rows. Constant padding is not loaded.
+    """The buffer is a ring of windows, each a rectangle of input rows. Zero padding is not loaded.
 
     A window that `follows` another overlaps it in the ring, and loads only its new rows: that is
     what lets depthwise convolution and pooling read each input once.

@@ -17,7 +17,6 @@ from ane_hdl.lib.pipeline import Pipeline, pack
 from ane_hdl.lib.streams import fifo, fires
 
 
-
 class Collector(Block):
     """The finisher cannot stall, so a pick waits until there is room for its results.
 

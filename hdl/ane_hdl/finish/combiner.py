@@ -43,7 +43,9 @@ class Combiner(Block):
             negative = Mux(self.product, a.negative ^ b.negative, negative)
         infinite = t.exponent.all() & ~self.product
         p.stage(
-            sum=pack(Sum, value=with_sign(magnitude, negative), saturated=infinite, negative=negative),
+            sum=pack(
+                Sum, value=with_sign(magnitude, negative), saturated=infinite, negative=negative
+            ),
             exponent=exponent,
         )
         assert p.latency == LATENCY

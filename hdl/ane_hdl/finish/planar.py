@@ -18,9 +18,9 @@ from ane_hdl.job import PlanarSettings
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.formats import (
     HALF_PRECISION,
-    to_factor,
     SUBNORMAL_EXPONENT,
     Operand,
+    to_factor,
     to_fixed,
     to_operand,
 )

@@ -12,9 +12,14 @@ from ane_golden.regmap.modes import (
 from ane_hdl.finish.planar import WideTerm
 from ane_hdl.job import ReduceSettings
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import SUBNORMAL_EXPONENT, to_fixed, to_operand
 from ane_hdl.lib.pipeline import Pipeline, larger, wire
-from ane_hdl.lib.rounding import Exponent, bit_length, constant_to_fixed, round_to_half, truncate_to_fixed
+from ane_hdl.lib.rounding import (
+    Exponent,
+    bit_length,
+    constant_to_fixed,
+    round_to_half,
+    truncate_to_fixed,
+)
 
 _PLANE_BITS = 30  # a plane has fewer than 2^30 pixels
 _FP32_BIAS = 150

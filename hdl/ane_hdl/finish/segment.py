@@ -5,7 +5,6 @@ from amaranth.lib import data
 from ane_hdl.config import Config
 from ane_hdl.job import Coordinate
 
-
 SEGMENTS_IN_FLIGHT = 128
 """More than the finisher's longest path holds."""
 

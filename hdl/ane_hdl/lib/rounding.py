@@ -5,7 +5,18 @@ from typing import Any
 from amaranth.hdl import Cat, Module, Mux, Value, signed
 
 from ane_golden.regmap.modes import FP16_INFINITY
-from ane_hdl.lib.formats import HALF_BIAS, HALF_PRECISION, OPERAND_BIAS, SINGLE_BIAS, SUBNORMAL_EXPONENT, Half, Operand, Single, to_operand, with_sign
+from ane_hdl.lib.formats import (
+    HALF_BIAS,
+    HALF_PRECISION,
+    OPERAND_BIAS,
+    SINGLE_BIAS,
+    SUBNORMAL_EXPONENT,
+    Half,
+    Operand,
+    Single,
+    to_operand,
+    with_sign,
+)
 from ane_hdl.lib.pipeline import Pipeline, clamp, larger, pack, smaller
 
 Exponent = signed(10)

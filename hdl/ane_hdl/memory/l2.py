@@ -1,7 +1,7 @@
 """The shared L2 memory."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, memory, stream, wiring
+from amaranth.lib import data, memory, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -19,7 +19,9 @@ def beat_layout(config: Config) -> data.StructLayout:
 
 def write_signature(config: Config) -> wiring.Signature:
     """With `in_ring`, addresses wrap at 2 MiB."""
-    return wiring.Signature({"valid": Out(1), "payload": Out(beat_layout(config)), "in_ring": Out(1)})
+    return wiring.Signature(
+        {"valid": Out(1), "payload": Out(beat_layout(config)), "in_ring": Out(1)}
+    )
 
 
 def read_signature(config: Config) -> wiring.Signature:
@@ -48,7 +50,13 @@ class L2(Block):
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        super().__init__({"write": In(write_signature(config)), "read": In(read_signature(config)), "urgent_read": In(read_signature(config))})
+        super().__init__(
+            {
+                "write": In(write_signature(config)),
+                "read": In(read_signature(config)),
+                "urgent_read": In(read_signature(config)),
+            }
+        )
 
     def build(self, m: Module) -> None:
         beat, urgent = self.config.bus_bytes, self.urgent_read

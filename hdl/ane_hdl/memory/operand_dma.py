@@ -99,7 +99,9 @@ class OperandDma(Block):
         p.stage(halves=halves, octets=octets)
         p.stage(
             elements=Cat(
-                to_element(p.halves.word_select(i, 16), p.octets.word_select(i, 8), self.encodings[1])
+                to_element(
+                    p.halves.word_select(i, 16), p.octets.word_select(i, 8), self.encodings[1]
+                )
                 for i in range(width)
             )
         )

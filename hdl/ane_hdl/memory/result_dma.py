@@ -12,8 +12,8 @@ from ane_hdl.lib.address import element_shift, locate
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.lane_select import rotate
 from ane_hdl.lib.pipeline import Pipeline, pack, wire
-from ane_hdl.memory.l2 import beat_layout
 from ane_hdl.lib.rounding import half_to_single
+from ane_hdl.memory.l2 import beat_layout
 
 
 class ResultDma(Block):
