@@ -202,3 +202,17 @@ def test_decoding(value, width, radix, text):
 def test_windows():
     parsed = map(Window.parse, ("3:9", "3:", ":9", "4"))
     assert list(parsed) == [Window(3, 9), Window(3), Window(0, 9), Window(4, 4)]
+
+
+def test_plain_vcdvcd_opens_our_traces(traced):
+    """In a process of its own, because importing vcdvcd changes how signals are handled."""
+    path = traced()[0]
+    code = (
+        "import sys; from vcdvcd import VCDVCD; vcd = VCDVCD(sys.argv[1]); times = sys.argv[2:];"
+        "print(len(vcd.signals), *(int(vcd['ane.core0.lane0.sum'][int(t)], 2) for t in times))"
+    )
+    trace, name = Trace(path), "core0.lane0.sum"
+    sums = {10 * c: s[name] for c, s, written in trace.cycles([name]) if written and s[name]}
+    command = [sys.executable, "-c", code, path, *map(str, sums)]
+    printed = subprocess.run(command, check=True, timeout=60, capture_output=True).stdout
+    assert len(sums) > 10 and [*map(int, printed.split())] == [len(trace.widths), *sums.values()]

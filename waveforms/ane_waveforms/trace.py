@@ -19,7 +19,6 @@ State = dict[str, int]
 NO_CLOCK = "none"
 
 _CLOCK = re.compile(r"(?:^|[._])(?:a?clk|clock)(?:_i|_in)?$", re.IGNORECASE)
-_SKIPPED = "has damaged lines, which were skipped"
 _SELECTOR = re.compile(r"(.+?)(?:\[(\d{1,9})(?::(\d{1,9}))?\])?(?::([a-z]\w*))?", re.DOTALL)
 
 
@@ -79,13 +78,15 @@ class Trace:
     ) -> None:
         self.path = Path(path)
         self._vcd, self._progress = Vcd(self.path), progress
-        self._warned: set[str] = set()
+        self.flaws: list[str] = []
+        """What reading has so far found lost or damaged. Each is also given as a warning."""
         self.origin = TraceHeader.parse(self._vcd.version)
         prefix = f"{ROOT}." if self.origin else ""
         self._variables = {v.name.removeprefix(prefix): v for v in self._vcd.variables}
         self.widths = {name: variable.width for name, variable in self._variables.items()}
         if not self.widths:
             raise InputError(f"{self.path} declares no signals: check what the simulator dumps")
+        self._report_damage()
         self.clock = self._find_clock(None if self.origin else clock)
         self.unit = "cycle" if self.clock else f"time ({self._vcd.timescale or 'steps'})"
 
@@ -210,8 +211,8 @@ class Trace:
         widths = {variable.code: variable.width for variable in self._variables.values()}
         written: list[str] = []
         for cycle, changes in self._changes_by_cycle(set(aliases)):
-            if self._vcd.damaged:
-                self._warn(_SKIPPED)
+            if self._vcd.damage and not self.flaws:
+                self._report_damage()
             if window.last is not None and cycle > window.last:
                 return
             for code, text in changes:
@@ -226,6 +227,7 @@ class Trace:
             if cycle >= window.first:
                 yield cycle, state, written
             written = []
+        self._report_damage()
 
     def _changes_by_cycle(self, codes: set[str]) -> Iterator[tuple[int, Changes]]:
         if self.origin:
@@ -260,7 +262,7 @@ class Trace:
         elif origin.end == "limit":
             self._warn(f"reached its size limit at cycle {cycle}; the run went on without it")
         elif self._vcd.cut_short:
-            self._warn(_SKIPPED)
+            self._warn("ends with a damaged line, which was skipped")
 
     def _clocked_cycles(self, codes: set[str], clock: str) -> Iterator[tuple[int, Changes]]:
         """Cycle `n` ends at rising edge `n`, counted from 0; the last one ends with the file."""
@@ -280,7 +282,13 @@ class Trace:
         if times:
             yield cycle, list(pending.items())
 
+    def _report_damage(self) -> None:
+        if self._vcd.damage:
+            number, line = self._vcd.damage
+            first = f"line {number:,}: {line.strip()[:40]!r}"
+            self._warn(f"has damaged lines, which were skipped; the first is {first}")
+
     def _warn(self, what: str) -> None:
-        if what not in self._warned:
-            self._warned.add(what)
+        if what not in self.flaws:
+            self.flaws.append(what)
             warnings.warn(f"{self.path} {what}", InputWarning, stacklevel=2)

@@ -9,24 +9,25 @@ import signal
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ane_golden import InputError, LimitError
 from ane_waveforms.files import read_blocks
 from ane_waveforms.values import Verbatim
+from ane_waveforms.vcd_lines import CONTROL, LOST_TIME, TEXT, TIME, Tidier
 
 MAX_HEADER_BYTES = 256 << 20
 MAX_LINE_BYTES = 16 << 20
 MAX_WIDTH = 1 << 24
 
-_IRREGULAR_LINE = re.compile(r"\n(?![01xz]\S+\n|#\d{1,38}\n|b\S+ \S+\n|\Z)")
-_COMMAND = re.compile(r"(\$\w+)\s(.*?)(?<!\S)\$end(?!\S)", re.DOTALL)
+# A declaration that has lost its `$end` stops where the next one starts.
+_COMMAND = re.compile(
+    r"(\$\w+)(?=\s)(.*?)(?:(?<!\S)(\$end)(?!\S)|\n(?=\s*\$(?:var|scope|upscope|enddefinitions)\s))",
+    re.DOTALL,
+)
 _RANGE = re.compile(r"\[-?\d+:-?\d+\]$")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_TO_FOUR_STATES = str.maketrans("XZuUwW-lLhH", "xzxxxxx0011")
-_TEXT = '"'
-"""Marks a real or a string, which both pass through vcdvcd as reals."""
 
 Changes = list[tuple[str, str]]
 
@@ -50,16 +51,23 @@ class Variable:
 
 
 class Vcd:
-    """A file's header. `changes` sets `cut_short` at an untidy end, and `damaged` at a bad line."""
+    """A file's header. `changes` sets `cut_short` at an untidy end.
+
+    `damage` is the number and the text of the first line so far that could not be read.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.version = self.timescale = ""
         self.variables: list[Variable] = []
-        self.cut_short = self.damaged = False
+        self.cut_short = False
+        self.damage: tuple[int, str] | None = None
+        self._widths: dict[str, int] = {}
         header = self._read_header()
         self._body_start = len(header)
-        self._declare(_CONTROL.sub("?", header.decode(errors="replace")))
+        text = CONTROL.sub("?", _lines(header))
+        self._header_lines = text.count("\n")
+        self._declare(text)
 
     def _read_header(self) -> bytes:
         text = bytearray()
@@ -81,9 +89,12 @@ class Vcd:
     def _declare(self, header: str) -> None:
         scopes: list[str] = []
         declared: list[Variable] = []
+        in_comment = False
         for command in _COMMAND.finditer(header):
             keyword, words = command[1], command[2].split()
-            if keyword == "$scope":
+            if in_comment or keyword == "$comment":
+                in_comment = not command[3]
+            elif keyword == "$scope":
                 scopes.append("".join(words[1:]))
             elif keyword == "$upscope":
                 del scopes[-1:]
@@ -92,12 +103,15 @@ class Vcd:
             elif keyword == "$timescale":
                 self.timescale = "".join(words)
             elif keyword == "$var":
-                if len(words) < 4 or not re.fullmatch(r"[0-9]{1,8}", words[1]):
-                    raise InputError(f"{self.path} has a damaged line: {command[0][:80]!r}")
+                if not command[3] or len(words) < 4 or not re.fullmatch(r"[0-9]{1,8}", words[1]):
+                    if not self.damage:
+                        self.damage = header.count("\n", 0, command.start()) + 1, command[0]
+                    continue
                 if int(words[1]) > MAX_WIDTH:
                     raise LimitError(f"{self.path}: {words[3]} is over {MAX_WIDTH:,} bits wide")
                 name = ".".join([*filter(None, scopes), "".join(words[3:])])
                 declared.append(Variable(name, max(int(words[1]), 1), words[2]))
+                self._widths[words[2]] = int(words[1])
         # Slices of one bus keep their ranges, which are all that tells them apart.
         slices = Counter(_RANGE.sub("", name) for name in {v.name for v in declared})
         for variable in declared:
@@ -109,7 +123,8 @@ class Vcd:
     ) -> Iterator[tuple[int, Changes]]:
         """Each time in the file, with the codes that change at it and their values' text."""
         vcdvcd = _import_vcdvcd()
-        header = "".join(f"$var wire 1 {code} s{at} $end\n" for at, code in enumerate(codes))
+        wanted = enumerate([TIME, *codes])
+        header = "".join(f"$var wire 1 {code} s{at} $end\n" for at, code in wanted)
         collector = _Collector()
         for text in self._blocks(progress, collector):
             vcdvcd.VCDVCD(vcd_string=header + text, store_tvs=False, callbacks=collector)
@@ -121,93 +136,67 @@ class Vcd:
         self, progress: Callable[[float], None] | None, collector: "_Collector"
     ) -> Iterator[str]:
         """Whole lines of the body, each a time or one change."""
-        tidier, rest, skip = _Tidier(), b"", self._body_start
+        tidier, rest, skip = Tidier(self._widths, self._header_lines), b"", self._body_start
         try:
             for block in read_blocks(self.path, progress):
-                block, skip = block[skip:], max(skip - len(block), 0)
-                lines, newline, rest = (rest + block).replace(b"\r", b"\n").rpartition(b"\n")
-                if len(rest) > MAX_LINE_BYTES:
+                block, skip = rest + block[skip:], max(skip - len(block), 0)
+                end = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
+                if len(rest := block[end:]) > MAX_LINE_BYTES:
                     raise LimitError(f"{self.path} has a line of over {MAX_LINE_BYTES >> 20} MiB")
-                text = tidier.tidy((lines + newline).decode(errors="replace"))
-                self.damaged |= tidier.damaged
+                text = tidier.tidy(_lines(block[:end]))
+                self.damage = self.damage or tidier.damage
                 yield text
         except EOFError:
             self.cut_short = True
-        if not self.cut_short and self._is_whole(last := rest.decode(errors="replace"), collector):
+        last = _lines(rest)
+        if not self.cut_short and (last.endswith("\n") or self._is_whole(last, collector)):
             yield tidier.tidy(last + "\n")
         else:
             self.cut_short = True
-        self.cut_short |= tidier.unfinished or (tidier.damaged and not self.damaged)
+        self.cut_short |= tidier.unfinished
+        self.damage = self.damage or tidier.damage
 
     def _is_whole(self, line: str, collector: "_Collector") -> bool:
         """A last line with no end may have lost characters, and so name another time or signal."""
         words = line.split()
         if not words or words[-1] == "$end":
             return True
-        if re.fullmatch(r"#[0-9]{1,38}", last := words[-1]):
-            return int(last[1:]) > (collector.now or 0)
+        if re.fullmatch(r"#[0-9]{1,38}(\.[0-9]*)?", last := words[-1]):
+            return _time(last[1:]) > (collector.now or 0)
         code = last if words[1:] and words[-2][0] in "bBrRsS" else last[1:]
         return {v.code for v in self.variables if v.code.startswith(code)} == {code}
 
 
-class _Tidier:
-    """Rewrites what vcdvcd would skip or trip over. Its state carries from block to block."""
+def _lines(data: bytes) -> str:
+    return data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
-    def __init__(self) -> None:
-        self._in_comment = False
-        self._value: str | None = None
-        self.damaged = False
 
-    @property
-    def unfinished(self) -> bool:
-        return self._in_comment or self._value is not None
-
-    def tidy(self, text: str) -> str:
-        text = text.replace("\n\n", "\n").lstrip("\n")
-        if not self.unfinished and not _IRREGULAR_LINE.search("\n" + text):
-            return text
-        return "".join(self._lines(text.split()))
-
-    def _lines(self, tokens: list[str]) -> Iterator[str]:
-        for token in tokens:
-            first = token[0]
-            if self._in_comment:
-                self._in_comment = token != "$end"
-            elif self._value is not None:
-                yield f"{self._value} {token}\n"
-                self._value = None
-            elif first == "$":
-                self._in_comment = not token.startswith(("$dump", "$end"))
-            elif first in "bB" and token[1:]:
-                self._value = "b" + token[1:]
-            elif first in "rRsS":
-                self._value = f"r{_TEXT}{_CONTROL.sub('?', token[1:])}"
-            elif first == "#" and token[1:].isdecimal() and len(token) < 40:
-                yield token + "\n"
-            elif (bit := first.translate(_TO_FOUR_STATES)) in "01xz" and token[1:]:
-                yield f"{bit}{token[1:]}\n"
-            else:
-                self.damaged = True
+def _time(text: str) -> int:
+    """One with a fraction stays a float, which serves to order and to print it."""
+    if text.isdecimal():
+        return int(text)
+    exact = Decimal(text)
+    return int(exact) if exact == int(exact) else cast(int, float(exact))
 
 
 class _Collector:
-    """vcdvcd's callbacks. Its `time` reports the time that has just ended, or 0 in a new block."""
+    """vcdvcd's callbacks."""
 
     def __init__(self) -> None:
         self.now: int | None = None
         self.changes: Changes = []
         self._finished: list[tuple[int, Changes]] = []
-        self._new_block = True
 
     def value(self, _: object, time: int, value: str, identifier_code: str, **__: object) -> None:
-        if not self._new_block and time != self.now:
+        if identifier_code != TIME:
+            self.changes.append((identifier_code, value))
+        elif value == LOST_TIME:
+            self._begin(self.now or 0)
+        elif (time := _time(value)) != self.now:
             self._begin(time)
-        self.changes.append((identifier_code, value))
 
-    def time(self, _: object, time: int, __: object) -> None:
-        if not self._new_block and time != self.now:
-            self._begin(time)
-        self._new_block = False
+    def time(self, *_: object) -> None:
+        """Called at the end of each block, which tells nothing."""
 
     def _begin(self, time: int) -> None:
         # Values that come before any time are those at time 0.
@@ -217,16 +206,14 @@ class _Collector:
         self.now = time
 
     def take(self) -> list[tuple[int, Changes]]:
-        finished, self._finished, self._new_block = self._finished, [], True
+        finished, self._finished = self._finished, []
         return finished
 
 
 def parse_value(text: str) -> int:
-    if text[0] == _TEXT:
+    if text[0] == TEXT:
         return Verbatim(text[1:], is_bits=False)
     if text.strip("01"):
-        text = re.sub("[^01z]", "x", text.translate(_TO_FOUR_STATES))
-        if text.strip("01"):
-            # A shorter vector is filled with its leftmost X or Z, or else with zeros.
-            return Verbatim(re.sub(r"^(?:0+(?=[01])|x+(?=x)|z+(?=z))", "", text))
+        # A shorter vector is filled with its leftmost X or Z, or else with zeros.
+        return Verbatim(re.sub(r"^(?:0+(?=[01])|x+(?=x)|z+(?=z))", "", text))
     return int(text, 2)
