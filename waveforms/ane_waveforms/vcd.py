@@ -75,10 +75,10 @@ class Vcd:
             for block in read_blocks(self.path):
                 searched = max(len(text) - 64, 0)
                 text += block
-                if b"$" not in text[:4096] or b"\0" in text[:4096]:
-                    break
                 if end := re.compile(rb"\$enddefinitions\s+\$end").search(text, searched):
                     return bytes(text[: end.end()])
+                if len(text) >= 4096 and (b"$" not in text[:4096] or b"\0" in text[:4096]):
+                    break
                 if len(text) > MAX_HEADER_BYTES:
                     limit = MAX_HEADER_BYTES >> 20
                     raise LimitError(f"{self.path} has a header of over {limit} MiB: dump less")
