@@ -66,8 +66,10 @@ class RandomLogic(Block):
         self.known = [*(packed[name] for name, _ in fields), packed.as_value(), *registers]
         self.known += [self.i[-1], self.i[-4:-1], self.i[-9:-4].as_signed()]
 
-        m.submodules.store = store = memory.Memory(shape=12, depth=8, init=[5, 0, 4095])
-        write = store.write_port(granularity=r.choice([4, 12]))
+        word, depth = Shape(12, r.random() < 0.3), r.choice([1, 2, 8, 8])
+        init = [Const(value, word).value for value in (4095, 0, 5)[:depth]]
+        m.submodules.store = store = memory.Memory(shape=word, depth=depth, init=init)
+        write = store.write_port(granularity=None if word.signed else r.choice([4, 12]))
         late, early = store.read_port(), store.read_port(domain="comb")
         for port in (write.addr, write.data, write.en, late.addr, late.en, early.addr):
             m.d[r.choice(["comb", "comb", "sync"])] += port.eq(self.expression(1))
@@ -98,7 +100,8 @@ class RandomLogic(Block):
         m.d.comb += [*self.pending, self.o.eq(Cat(self.known))]
 
     def shape(self):
-        return Shape(self.random.choice([1, 1, 2, 3, 5, 8, 13, 33]), self.random.random() < 0.5)
+        width = self.random.choice([0, 1, 1, 2, 3, 5, 8, 13, 33])
+        return Shape(width, width > 0 and self.random.random() < 0.5)
 
     def signal(self, **options):
         shape = self.shape()
