@@ -1,7 +1,6 @@
 """Walks a design, and writes each kind of block once."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -14,6 +13,8 @@ from amaranth.hdl._nir import CombinationalCycle
 
 from ane_hdl.lib.block import Block
 from ane_hdl.verilog import checks
+from ane_hdl.verilog.comments import comment_for
+from ane_hdl.verilog.enums import find_enums
 from ane_hdl.verilog.keywords import require_identifier
 from ane_hdl.verilog.lowering import INHERITED_RESET
 from ane_hdl.verilog.netlist import Netlist
@@ -146,12 +147,15 @@ class Hierarchy:
             checks.require_single_drivers(netlist)
             inner = {name: module.paths for name, module in self._modules.items()}
             paths = checks.combinational_paths(netlist, inner)
+            all_ports = [*ports, *(port for _, each in platform.children for port in each)]
+            enums = find_enums(netlist, fragment, all_ports)
             if self._rewrite is not None:
                 self._rewrite(name, netlist)
-            body = Printer(netlist).module(name)
-        lines = inspect.cleandoc(type(block).__doc__ or "").splitlines()
-        comment = "".join(f"// {line}".rstrip() + "\n" for line in lines)
-        return _Module(comment, body, paths, reads_reset, [])
+            body = Printer(netlist, enums).module(name)
+        inside = {
+            type(c).__name__: self._prefix + c.module_name for c, _ in platform.children[::-1]
+        }
+        return _Module(comment_for(block, inside), body, paths, reads_reset, [])
 
     def _claim_signals(self, block: Block, ports: list[BlockPort], netlist: Netlist) -> None:
         own = {port.signal.duid for port in ports}

@@ -23,6 +23,11 @@ def _leaves(description: Any, suffix: str = "") -> Iterator[tuple[str, Any]]:
         yield suffix, description
 
 
+def formats_of(signal: Signal) -> Iterator[tuple[str, Any]]:
+    """The name suffix of each field, and how Amaranth would show it."""
+    return _leaves(signal._format)
+
+
 def _span(description: Any, signal: Signal) -> range | None:
     """The bits of `signal` that a field's format shows, if it shows them plainly."""
     if isinstance(description, Format):
@@ -48,7 +53,7 @@ def fields_of(signal: Signal) -> list[tuple[str, int]]:
     Arrays stay packed, and so do layouts whose fields overlap, leave gaps or are out of order.
     """
     whole, fields, end = [("", len(signal))] if len(signal) else [], [], 0
-    for suffix, description in _leaves(signal._format):
+    for suffix, description in formats_of(signal):
         span = _span(description, signal)
         if span is None or (span and span.start != end):
             return whole

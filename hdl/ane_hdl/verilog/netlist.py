@@ -35,7 +35,7 @@ class Netlist:
         self._taken: set[str] = set()
         self._fields: Any = SignalDict()
         clock, self.reset = Variable(self.claim("clk"), 1), Variable(self.claim("rst"), 1)
-        self._lower = Lowering(self._variables, clock, self.reset)
+        self._lower = Lowering(self.variables, clock, self.reset)
         self.nodes = self._lower.nodes
         self.ports = {clock: True, self.reset: True}
         """Whether each is an input."""
@@ -50,7 +50,7 @@ class Netlist:
         self.drivers: dict[Variable, list[str]] = {}
 
         for port in ports:
-            variables = self._variables(port.signal, port.name)
+            variables = self.variables(port.signal, port.name)
             self.ports |= dict.fromkeys(variables, port.is_input)
             self._drive(variables if port.is_input else [], "the input port")
         fragments = list(flatten(fragment))
@@ -85,7 +85,7 @@ class Netlist:
         self._taken.add(name)
         return name
 
-    def _variables(self, signal: Signal, name: str | None = None) -> list[Variable]:
+    def variables(self, signal: Signal, name: str | None = None) -> list[Variable]:
         if signal not in self._fields:
             if signal.attrs:
                 raise NotImplementedError(f"cannot write the attributes of {signal.name}")
@@ -103,11 +103,11 @@ class Netlist:
 
     def _name_connection(self, value: Value, name: str) -> None:
         if isinstance(value, Signal) and value not in self._fields:
-            self.connections.update(self._variables(value, name))
+            self.connections.update(self.variables(value, name))
 
     def _name_memory_ports(self, name: str, memory: MemoryInstance) -> None:
         for port in memory._read_ports:
-            self._drive(self._variables(port._data, f"{name}__data"), f"the memory {name}")
+            self._drive(self.variables(port._data, f"{name}__data"), f"the memory {name}")
         for port in memory._write_ports:
             self._name_connection(port._data, f"{name}__write_data")
         for role, ports in (("read", memory._read_ports), ("write", memory._write_ports)):
@@ -129,7 +129,7 @@ class Netlist:
             signal = value.value if isinstance(value, Slice) else value
             if isinstance(signal, Signal):
                 wire_name = f"{name}__{port if signal is value else signal.name}"
-                (self._variables if direction == "o" else self._name_connection)(signal, wire_name)
+                (self.variables if direction == "o" else self._name_connection)(signal, wire_name)
             for variable, _, width in self._spans(value) if direction == "o" else []:
                 if width != variable.width:
                     raise NotImplementedError(f"{name}.{port} drives only part of {variable.name}")
@@ -184,7 +184,7 @@ class Netlist:
     def _spans(self, target: Value) -> list[tuple[Variable, int, int]]:
         """The variables behind an assignable value, with the first bit and width in each."""
         if isinstance(target, Signal):
-            return [(variable, 0, variable.width) for variable in self._variables(target)]
+            return [(variable, 0, variable.width) for variable in self.variables(target)]
         if isinstance(target, Operator) and target.operator in ("u", "s"):
             return self._spans(target.operands[0])
         if isinstance(target, Concat):

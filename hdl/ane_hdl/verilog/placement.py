@@ -1,8 +1,9 @@
 """Decides which expressions get a name, and where each named one is computed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from ane_hdl.verilog.enums import Members, tested_member
 from ane_hdl.verilog.netlist import Netlist
 from ane_hdl.verilog.nodes import Node, Variable
 from ane_hdl.verilog.statements import Statement, Store
@@ -26,8 +27,8 @@ class Placement:
     most of the engine, most of the time.
     """
 
-    def __init__(self, netlist: Netlist) -> None:
-        self._netlist = netlist
+    def __init__(self, netlist: Netlist, enums: Mapping[Variable, Members]) -> None:
+        self._netlist, self._enums = netlist, enums
         self._order: list[Node] = []  # each node after its operands
         self._uses: Counter[Node] = Counter()
         self._hints: dict[Node, str] = {}
@@ -111,7 +112,9 @@ class Placement:
         elif node in self._indexed or (self._uses[node] > 1 and not self._is_free(node)):
             if node.op == "const" and node not in self._indexed:
                 return
-            name, expression = netlist.claim(f"{self._hints[node]}_t"), node
+            test = tested_member(node, self._enums)
+            wanted = f"{test[0].name}_is_{test[1].lower()}" if test else f"{self._hints[node]}_t"
+            name, expression = netlist.claim(wanted), node
         else:
             return
         scope = self._scopes[node]

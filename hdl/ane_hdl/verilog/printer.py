@@ -1,11 +1,10 @@
 """Prints a netlist as a Verilog-2005 module."""
 
-import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from amaranth.hdl import Const
-
+from ane_hdl.verilog.constants import Constants, bit_range, literal, setting
+from ane_hdl.verilog.enums import Members
 from ane_hdl.verilog.netlist import Child, Netlist
 from ane_hdl.verilog.nodes import Node, Variable
 from ane_hdl.verilog.placement import Placement
@@ -17,33 +16,8 @@ _UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
 _CHAINS = ("&", "|", "^", "+")
 
 
-def _range(width: int) -> str:
-    return f"[{width - 1}:0] " if width > 1 else ""
-
-
 def _bits(low: int, width: int) -> str:
     return f"[{low + width - 1}:{low}]" if width > 1 else f"[{low}]"
-
-
-def _literal(value: int, width: int) -> str:
-    if width == 1:
-        return f"1'b{value}"
-    return f"{width}'d{value}" if value < 256 else f"{width}'h{value:x}"
-
-
-def _setting(value: object) -> str:
-    """The value of a parameter or an attribute."""
-    if isinstance(value, str):
-        plain = (b for b in range(32, 127) if b not in b'"\\')
-        characters = {byte: chr(byte) for byte in plain}
-        return '"' + "".join(characters.get(b, f"\\{b:03o}") for b in value.encode()) + '"'
-    if isinstance(value, int) and abs(value) < 2**31:
-        return str(int(value))
-    if isinstance(value, float) and math.isfinite(value):
-        return repr(value)
-    if isinstance(value, int | Const) and (width := len(constant := Const.cast(value))):
-        return f"{width}'{'s' * constant.shape().signed}h{constant.value % 2**width:x}"
-    raise NotImplementedError(f"cannot write the parameter or attribute {value!r} as Verilog")
 
 
 def _wrapped(depth: int, text: str) -> list[str]:
@@ -61,55 +35,57 @@ def _wrapped(depth: int, text: str) -> list[str]:
 
 
 class Printer:
-    def __init__(self, netlist: Netlist) -> None:
+    def __init__(self, netlist: Netlist, enums: Mapping[Variable, Members]) -> None:
         self._netlist = netlist
-        self._placement = Placement(netlist)
+        self._placement = Placement(netlist, enums)
+        self._constants = Constants(netlist, enums)
 
     def module(self, name: str) -> str:
         netlist = self._netlist
         ports = [self._port(port, is_input) for port, is_input in netlist.ports.items()]
         header = [f"module {name} (", ",\n".join(f"  {port}" for port in ports), ");"]
         sections = [
-            [*header, *self._declarations()],
+            [*self._declarations()],
             [*self._assignments()],
             *([*self._child(child)] for child in netlist.children),
             [*self._process()],
         ]
+        sections[0][:0] = [*header, *self._constants.declarations()]
         return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\nendmodule\n"
 
     def _port(self, port: Variable, is_input: bool) -> str:
         if port in self._netlist.registers:
-            return f"output {self._register(port)}"
-        return f"{'input' if is_input else 'output'} wire {_range(port.width)}{port.name}"
+            # A localparam cannot be used before it is declared.
+            return f"output {self._register(port, literal(port.init, port.width))}"
+        return f"{'input' if is_input else 'output'} wire {bit_range(port.width)}{port.name}"
 
     @staticmethod
-    def _register(variable: Variable) -> str:
-        init = _literal(variable.init, variable.width)
-        return f"reg {_range(variable.width)}{variable.name} = {init}"
+    def _register(variable: Variable, init: str) -> str:
+        return f"reg {bit_range(variable.width)}{variable.name} = {init}"
 
     def _declarations(self) -> Iterator[str]:
         netlist = self._netlist
         for register in netlist.registers:
             if register not in netlist.ports:
-                yield f"  {self._register(register)};"
+                yield f"  {self._register(register, self._constants.init(register))};"
         for wire in (*netlist.child_outputs, *self._placement.undriven):
             if wire not in netlist.ports:
-                yield f"  wire {_range(wire.width)}{wire.name};"
+                yield f"  wire {bit_range(wire.width)}{wire.name};"
         for array, words in netlist.memories.items():
             yield from self._memory(array, words)
 
     def _memory(self, array: Variable, words: list[int]) -> Iterator[str]:
         index = self._netlist.claim(f"{array.name}_index")
         for name, value in self._netlist.attributes[array].items():
-            yield f"  (* {name} = {_setting(value)} *)"
-        yield f"  reg {_range(array.width)}{array.name} [0:{len(words) - 1}];"
+            yield f"  (* {name} = {setting(value)} *)"
+        yield f"  reg {bit_range(array.width)}{array.name} [0:{len(words) - 1}];"
         fill = [
             f"  integer {index};",
             "  initial begin",
             f"    for ({index} = 0; {index} < {len(words)}; {index} = {index} + 1)",
-            f"      {array.name}[{index}] = {_literal(0, array.width)};",
+            f"      {array.name}[{index}] = {literal(0, array.width)};",
             *(
-                f"    {array.name}[{address}] = {_literal(word % 2**array.width, array.width)};"
+                f"    {array.name}[{address}] = {literal(word % 2**array.width, array.width)};"
                 for address, word in enumerate(words)
                 if word
             ),
@@ -122,13 +98,13 @@ class Printer:
     def _assignments(self) -> Iterator[str]:
         ports = {port.name for port in self._netlist.ports}
         for wire in self._placement.undriven:
-            yield f"  assign {wire.name} = {_literal(wire.init, wire.width)};"
+            yield f"  assign {wire.name} = {self._constants.init(wire)};"
         for name, node in self._placement.definitions.get(None, []):
-            start = "assign " if name in ports else f"wire {_range(node.width)}"
+            start = "assign " if name in ports else f"wire {bit_range(node.width)}"
             yield from _wrapped(1, f"{start}{name} = {self._definition(name, node)};")
 
     def _child(self, child: Child) -> Iterator[str]:
-        parameters = ", ".join(f".{k}({_setting(v)})" for k, v in child.parameters.items())
+        parameters = ", ".join(f".{k}({setting(v)})" for k, v in child.parameters.items())
         yield f"  {child.module} {f'#({parameters}) ' if parameters else ''}{child.name} ("
         for index, (port, node) in enumerate(child.connections.items(), 1):
             comma = "," if index < len(child.connections) else ""
@@ -142,11 +118,11 @@ class Printer:
         yield f"  always @(posedge clk) begin : {netlist.claim('update')}"
         for scope, definitions in self._placement.definitions.items():
             if scope is not None:
-                yield from (f"    reg {_range(node.width)}{name};" for name, node in definitions)
+                yield from (f"    reg {bit_range(node.width)}{name};" for name, node in definitions)
         yield from self._body(netlist.statements, 2)
         if resetting := [register for register in netlist.registers if register.resets]:
             yield f"    if ({netlist.reset.name}) begin"
-            yield from (f"      {r.name} <= {_literal(r.init, r.width)};" for r in resetting)
+            yield from (f"      {r.name} <= {self._constants.init(r)};" for r in resetting)
             yield "    end"
         yield "  end"
 
@@ -157,9 +133,8 @@ class Printer:
             if isinstance(statement, Branches):
                 yield from self._branches(statement, depth)
             else:
-                yield from _wrapped(
-                    depth, f"{self._target(statement)} <= {self._text(statement.value)};"
-                )
+                value = self._text(statement.value, self._constants.of_store(statement))
+                yield from _wrapped(depth, f"{self._target(statement)} <= {value};")
 
     def _branches(self, branches: Branches, depth: int) -> Iterator[str]:
         for index, (condition, body) in enumerate(branches.arms):
@@ -177,7 +152,9 @@ class Printer:
         return store.target.name + word + ("" if whole else _bits(store.low, store.value.width))
 
     def _definition(self, name: str, node: Node) -> str:
-        return self._spell(node) if self._placement.names.get(node) == name else self._text(node)
+        if self._placement.names.get(node) == name:
+            return self._spell(node)
+        return self._text(node, self._constants.of_name(name))
 
     def _resolve(self, node: Node) -> Node:
         """The expression itself, for a wire that has no name of its own."""
@@ -185,10 +162,12 @@ class Printer:
             node = driver
         return node
 
-    def _text(self, node: Node) -> str:
+    def _text(self, node: Node, members: Members | None = None) -> str:
+        """If the node is a constant, it may be one of `members`."""
+        members = members or self._constants.of(node)
         node = self._resolve(node)
         if node.op == "const":
-            return self._spell(node)
+            return self._constants.text(node.number, node.width, members)
         return self._placement.names.get(node) or self._spell(node)
 
     def _index(self, node: Node) -> str:
@@ -196,19 +175,16 @@ class Printer:
         text = self._text(node)
         return text if text == self._operand(node) else f"{{{text}}}"
 
-    def _operand(self, node: Node, chain: str = "") -> str:
-        node = self._resolve(node)
+    def _operand(self, node: Node, chain: str = "", members: Members | None = None) -> str:
+        text, node = self._text(node, members), self._resolve(node)
         enclosed = node.op in ("const", "slice", "part", "word", "cat", "repeat", "~", chain)
-        return (
-            self._text(node)
-            if enclosed or node in self._placement.names
-            else f"({self._text(node)})"
-        )
+        return text if enclosed or node in self._placement.names else f"({text})"
 
     def _spell(self, node: Node) -> str:
         op, args, names = node.op, node.args, self._placement.names
+        members = self._constants.among_operands(node)
         if op == "const":
-            return _literal(node.number, node.width)
+            return literal(node.number, node.width)
         if op == "slice":
             return names[args[0]] + _bits(node.number, node.width)
         if op == "part":
@@ -221,14 +197,14 @@ class Printer:
         if op == "repeat":
             return f"{{{node.width // args[0].width}{{{self._text(args[0])}}}}}"
         if op == "mux":
-            select, if_true = map(self._operand, args[:2])
-            return f"{select} ? {if_true} : {self._operand(args[2], 'mux')}"
+            select, if_true = self._operand(args[0]), self._operand(args[1], "", members)
+            return f"{select} ? {if_true} : {self._operand(args[2], 'mux', members)}"
         if op in _UNARY:
             text = self._operand(args[0])
             return _UNARY[op] + (f"({text})" if text.startswith("~") else text)
         if not node.number:
-            left = self._operand(args[0], op if op in _CHAINS else "")
-            return f"{left} {op} {self._operand(args[1])}"
+            left = self._operand(args[0], op if op in _CHAINS else "", members)
+            return f"{left} {op} {self._operand(args[1], '', members)}"
         left, right = (f"$signed({self._text(arg)})" for arg in args)
         if op == ">>":
             return f"$unsigned({left} >>> {self._operand(args[1])})"

@@ -26,13 +26,17 @@ class Branches:
 Statement = Store | Branches
 
 
+def stores_in(statements: list[Statement]) -> Iterator[Store]:
+    for statement in statements:
+        if isinstance(statement, Store):
+            yield statement
+        else:
+            for _, body in statement.arms:
+                yield from stores_in(body)
+
+
 def targets_of(statement: Statement) -> Iterator[Variable]:
-    if isinstance(statement, Store):
-        yield statement.target
-    else:
-        for _, body in statement.arms:
-            for inner in body:
-                yield from targets_of(inner)
+    return (store.target for store in stores_in([statement]))
 
 
 def join_branches(statements: list[Statement]) -> list[Statement]:

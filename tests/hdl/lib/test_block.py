@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """An input of a block inside another must be connected, on every platform."""
 
 import pytest
