@@ -1,6 +1,7 @@
 """The options that choose the hardware and its simulator, shared by the commands."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,6 +23,10 @@ Lanes = Annotated[
     typer.Option(metavar="N", help="Instead of the preset's: a power of two, 4 to 128."),
 ]
 Sim = Annotated[SimulatorName | None, typer.Option(help="By default, the first that is installed.")]
+Verilog = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Your modules, in place of ours of the same names."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

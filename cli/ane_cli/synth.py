@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
+from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, Verilog, configure
 from ane_cosim.sim.units import Unit
 from ane_golden import InputError
 
@@ -28,6 +28,7 @@ def synth(
     unit: Annotated[Unit, typer.Option(help="What to measure.")] = Unit.ENGINE,
     route: Annotated[bool, typer.Option(help="Without it: a quick count, and no Fmax.")] = True,
     xilinx: Annotated[bool, typer.Option(help="Also count for Xilinx 7-series.")] = True,
+    verilog: Verilog = None,
     seed: Seed = 1,
     keep: Keep = None,
     as_json: Json = False,
@@ -39,12 +40,20 @@ def synth(
     config = configure(preset, cores, lanes)
     with show_progress() as progress:
         report = synthesise(
-            config, unit, route=route, xilinx=xilinx, seed=seed, keep=keep, progress=progress
+            config,
+            unit,
+            route=route,
+            xilinx=xilinx,
+            verilog=verilog or (),
+            seed=seed,
+            keep=keep,
+            progress=progress,
         )
     if as_json:
         print(json.dumps(report.as_json()))
     else:
-        print(f"Synthesised {unit.describe(config)}")
+        yours = f"; your {', '.join(report.replaced)}" if report.replaced else ""
+        print(f"Synthesised {unit.describe(config)}{yours}")
         print_resources(report.ecp5, report.fmax_mhz, report.critical_path, report.xilinx)
         print(f"Tools: {', '.join(report.tools.values())}")
         if report.folder:

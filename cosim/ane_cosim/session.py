@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ane_cosim.cycle_limit import default_cycle_limit
@@ -12,10 +12,11 @@ from ane_cosim.host import DramTiming, HostJob, Record, run_on_system
 from ane_cosim.progress import Progress
 from ane_cosim.scoreboard import Mismatch, Prediction, compare, predict
 from ane_cosim.sim.design import Design
+from ane_cosim.sim.own_verilog import as_paths, replaced_modules
 from ane_cosim.sim.simulation import Simulation
-from ane_cosim.sim.tools import find_simulator
+from ane_cosim.sim.tools import Simulator, SimulatorName, find_simulator
 from ane_cosim.tracing.recorder import prepare
-from ane_golden import Image, LimitError, Machine, Memory
+from ane_golden import Image, InputError, LimitError, Machine, Memory
 from ane_golden.limits import MAX_IMAGE_BYTES
 from ane_hdl.config import PRESETS, Config
 
@@ -32,6 +33,18 @@ def engine_design(config: Config, factory: str = "ane_cosim.harness.system:Syste
         shared_modules=("ane_mac_array",) if large and config.cores > 1 else (),
         optimisation="-O2" if large else "-Og",
     )
+
+
+def check_own_verilog(
+    config: Config, simulator: Simulator, verilog: Sequence[str | os.PathLike[str]]
+) -> list[str]:
+    """The engine's modules that the files replace. Refuses files that would not be simulated."""
+    if not verilog:
+        return []
+    if simulator.name is SimulatorName.AMARANTH:
+        raise InputError("Amaranth's simulator cannot run Verilog: use Verilator or Icarus")
+    engine = Design("ane_hdl.engine:Engine", (config,)).verilog()
+    return replaced_modules(engine, as_paths(verilog))
 
 
 def request_for(image: Image) -> Request:
@@ -56,7 +69,8 @@ class Checked:
 class Session:
     """The simulator starts with the first job, and again after one that failed.
 
-    `design` and `runner` replace the engine with its DRAM model, and the code that drives it.
+    The modules in the `verilog` files replace the engine's of the same names; `replaced` lists
+    them. `design` and `runner` replace the engine with its DRAM model, and what drives it.
     """
 
     def __init__(
@@ -67,6 +81,7 @@ class Session:
         dram: DramTiming | None = None,
         waves: str | os.PathLike[str] | None = None,
         progress: Progress | None = None,
+        verilog: Sequence[str | os.PathLike[str]] = (),
         design: Design | None = None,
         runner: Callable[..., Awaitable[Record]] = run_on_system,
     ) -> None:
@@ -76,6 +91,10 @@ class Session:
         self._waves = waves
         self._progress = progress or Progress()
         self._design, self._runner = design or engine_design(config), runner
+        self.replaced = check_own_verilog(config, self.simulator, verilog)
+        if verilog:
+            paths = tuple(path.absolute() for path in as_paths(verilog))
+            self._design = replace(self._design, own_verilog=paths)
         self._simulation: Simulation | None = None
         self._machine = Machine(config.l2_bytes)
         self._l2_known = True

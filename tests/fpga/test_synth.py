@@ -35,6 +35,16 @@ def test_the_lane_keeps_its_area_and_clock_rate(anesim):
     assert report["xilinx"]["dsp"] == 1 and report["xilinx"]["lut6"] > 0
 
 
+def test_a_users_verilog_is_what_is_measured(anesim, pytestconfig):
+    lane = pytestconfig.rootpath / "examples/own_lane/my_lane.v"
+    options = ("synth", "--unit=full-lane", "--no-route", "--no-xilinx", "--json")
+    ours, theirs = (json.loads(anesim(*options, *own).stdout) for own in ([], ["--verilog", lane]))
+    assert (ours["replaced"], theirs["replaced"]) == ([], ["ane_lane"])
+    assert theirs["lut4"] > ours["lut4"]
+    wrong = anesim("synth", "--unit=accumulator", "--verilog", lane, status=2)
+    assert "defines no module of ane_accumulator" in wrong.stderr
+
+
 def test_l2_is_block_ram_on_both_families():
     config = PRESETS["tiny"]
     modules = emit(L2(config))

@@ -1,11 +1,12 @@
 """The steps from Verilog to a routed ECP5-85F: what each tool is told, and what it reports."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from ane_cosim.sim.own_verilog import OWN, substitute
 from ane_fpga.synthesis.fixture import FIXTURE, fixture
 from ane_fpga.synthesis.resources import Ecp5Resources, XilinxResources
 from ane_hdl.verilog.ports import ports_of
@@ -56,37 +57,50 @@ def ecp5_steps(top: str, *, flatten: bool, crowded: bool) -> list[str]:
 
 
 def map_to_ecp5(
-    tools: Tools, modules: Mapping[str, str], *, flatten: bool, crowded: bool = False
+    tools: Tools,
+    modules: Mapping[str, str],
+    own: Sequence[Path] = (),
+    *,
+    flatten: bool,
+    crowded: bool = False,
 ) -> Ecp5Resources:
     """Synthesise the first of `modules` inside the fixture, for `route`; count it alone.
 
+    The modules in the files `own` replace those of the same names.
     Without `flatten`, each module is mapped once however often it is used, which is far quicker.
     """
     top = next(iter(modules))
-    sources = {**modules, FIXTURE: fixture(top, ports_of(modules[top]))}
+    sources = substitute(modules, own, top_too=True)
+    sources[FIXTURE] = fixture(top, ports_of(modules[top]))
     commands = [
         f"setattr -mod -set keep_hierarchy 1 {top}",
         f"synth_ecp5 -top {FIXTURE} {ECP5_FIRST_STEP}",
         *ecp5_steps(FIXTURE, flatten=flatten, crowded=crowded),
         *(["write_json top.json"] if flatten else []),
     ]
-    return Ecp5Resources.from_cells(_synthesise(tools, "ecp5", sources, commands))
+    return Ecp5Resources.from_cells(_synthesise(tools, "ecp5", top, sources, commands))
 
 
-def map_to_xilinx(tools: Tools, modules: Mapping[str, str]) -> XilinxResources:
-    command = f"synth_xilinx -family xc7 -noiopad -noclkbuf -top {next(iter(modules))}"
-    return XilinxResources.from_cells(_synthesise(tools, "xilinx", modules, [command]))
+def map_to_xilinx(
+    tools: Tools, modules: Mapping[str, str], own: Sequence[Path] = ()
+) -> XilinxResources:
+    top, sources = next(iter(modules)), substitute(modules, own, top_too=True)
+    command = f"synth_xilinx -family xc7 -noiopad -noclkbuf -top {top}"
+    return XilinxResources.from_cells(_synthesise(tools, "xilinx", top, sources, [command]))
 
 
 def _synthesise(
-    tools: Tools, name: str, modules: Mapping[str, str], commands: list[str]
+    tools: Tools, name: str, top: str, sources: Mapping[str, str], commands: list[str]
 ) -> dict[str, int]:
-    for module, text in modules.items():
-        (tools.folder / f"{module}.v").write_text(text)
-    script = [*(f"read_verilog {module}.v" for module in modules), *commands]
-    (tools.folder / f"{name}.ys").write_text("\n".join([*script, count_command(name)]) + "\n")
+    script = []
+    for stem, text in sources.items():
+        (tools.folder / f"{stem}.v").write_text(text, encoding="utf-8")
+        # Verilator reads users' files as SystemVerilog too.
+        script.append(f"read_verilog {'-sv ' * stem.startswith(OWN)}{stem}.v")
+    script += [*commands, count_command(name)]
+    (tools.folder / f"{name}.ys").write_text("\n".join(script) + "\n")
     tools.run("yosys", "-q", "-l", f"{name}.log", f"{name}.ys")
-    return counted_cells(tools, name, next(iter(modules)))
+    return counted_cells(tools, name, top)
 
 
 def count_command(name: str) -> str:

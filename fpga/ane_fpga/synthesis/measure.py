@@ -1,11 +1,13 @@
 """Measures the area and the clock rate of the engine, or of one unit."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ane_cosim.progress import Progress
+from ane_cosim.sim.own_verilog import as_paths, replaced_modules
 from ane_cosim.sim.units import Unit
 from ane_fpga.synthesis import flow
 from ane_fpga.synthesis.resources import Ecp5Resources, XilinxResources
@@ -32,6 +34,8 @@ class SynthesisReport:
     """The command that served as each tool."""
     folder: Path | None
     """Where the scripts, logs and netlists were kept."""
+    replaced: tuple[str, ...] = ()
+    """The modules that came from the user's Verilog."""
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -45,6 +49,7 @@ class SynthesisReport:
             "fits": not self.ecp5.excess(),
             "excess": self.ecp5.excess(),
             "xilinx": self.xilinx and asdict(self.xilinx),
+            "replaced": list(self.replaced),
             "tools": self.tools,
             "folder": self.folder and str(self.folder),
         }
@@ -61,12 +66,14 @@ def synthesise(
     *,
     route: bool = True,
     xilinx: bool = True,
+    verilog: Sequence[str | os.PathLike[str]] = (),
     seed: int = 1,
     keep: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> SynthesisReport:
     """Synthesise for the ECP5-85F and, if it fits, place and route with every port registered.
 
+    The modules in the `verilog` files replace those of the same names, the unit's own included.
     An engine that cannot possibly fit raises InputError at once, unless `route` is False.
     """
     check_seed(seed)
@@ -78,9 +85,10 @@ def synthesise(
         )
     names = ["yosys", "nextpnr-ecp5"] if route else ["yosys"]
     with toolchain(names, None if keep is None else Path(keep), progress) as tools:
-        modules = emit(unit.block(config))
+        modules, own = emit(unit.block(config)), as_paths(verilog)
+        replaced = replaced_modules(modules, own, top_too=True) if own else []
         crowded, routed = route and unit is Unit.ENGINE, None
-        resources = flow.map_to_ecp5(tools, modules, flatten=route, crowded=crowded)
+        resources = flow.map_to_ecp5(tools, modules, own, flatten=route, crowded=crowded)
         if route and not resources.excess():
             mhz = _TARGET_MHZ.get(unit, _SMALL_UNIT_MHZ)
             routed = flow.route(tools, mhz=mhz, seed=seed, crowded=resources.crowded)
@@ -90,7 +98,8 @@ def synthesise(
             ecp5=replace(resources, lut4=routed.lut4) if routed else resources,
             fmax_mhz=routed.fmax_mhz if routed else None,
             critical_path=routed.critical_path if routed else None,
-            xilinx=flow.map_to_xilinx(tools, modules) if xilinx else None,
+            xilinx=flow.map_to_xilinx(tools, modules, own) if xilinx else None,
             tools={name: path.name for name, path in tools.paths.items()},
             folder=None if keep is None else tools.folder,
+            replaced=tuple(replaced),
         )
