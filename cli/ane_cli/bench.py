@@ -58,6 +58,7 @@ def bench(
     from ane_cosim.performance import sweep as sweeping
     from ane_cosim.performance.workloads import WORKLOADS
     from ane_cosim.sim.tools import find_simulator
+    from ane_waveforms.draw.chart import check_destination
 
     config = configure(preset, cores, lanes)
     if sweep and suites:
@@ -68,7 +69,7 @@ def bench(
         raise InputError("the simulation and stock suites measure Verilator: leave out --sim")
     axes = dict(map(_parse_axis, sweep or ()))
     if plot:
-        sweeping.check_plot(plot)
+        check_destination(plot)
     header = {"simulator": str(find_simulator(sim).name), "config": asdict(config)}
 
     figures: list[Figure] = []

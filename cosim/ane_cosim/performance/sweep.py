@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, product
+from itertools import cycle, groupby, product
 from pathlib import Path
 
 from ane_cosim.host import DramTiming
@@ -10,12 +10,11 @@ from ane_cosim.performance.workloads import WORKLOADS
 from ane_cosim.progress import Progress
 from ane_cosim.runner import run_in
 from ane_cosim.session import Session
-from ane_golden import InputError, atomic_path
-from ane_golden.tools import missing_extra
+from ane_golden import InputError
 from ane_hdl.config import Config
+from ane_waveforms.draw import chart, svg
 
 _AXES = {"cores": "cores", "lanes": "lanes a core", "bandwidth": "DRAM bytes a cycle"}
-_PLOT_FORMATS = (".svg", ".png", ".pdf")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,38 +60,25 @@ def sweep(
                 )
 
 
-def check_plot(path: Path) -> None:
-    """Refuse, before the sweep, a plot that could not be written after it."""
-    if path.suffix.lower() not in _PLOT_FORMATS:
-        raise InputError(f"a plot's name must end in {' or '.join(_PLOT_FORMATS)}, not {path.name}")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist")
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise missing_extra("A plot", "plot", error) from None
-
-
 def plot(points: Sequence[SweepPoint], title: str, path: Path) -> None:
     """Cycles against the axis with the most values, with a line for each setting of the others."""
-    from matplotlib.figure import Figure
-
     axis = max(_AXES, key=lambda name: len({getattr(point, name) for point in points}))
 
     def others(point: SweepPoint) -> tuple[tuple[int, str], ...]:
         return tuple((getattr(point, name), label) for name, label in _AXES.items() if name != axis)
 
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    chart = figure.subplots()
     ordered = sorted(points, key=lambda point: (others(point), getattr(point, axis)))
-    for setting, line in groupby(ordered, others):
-        values, cycles = zip(*((getattr(point, axis), point.cycles) for point in line), strict=True)
-        chart.loglog(values, cycles, "o-", label=", ".join(f"{n} {label}" for n, label in setting))
-    ticks = sorted({getattr(point, axis) for point in points})
-    chart.set_xticks(ticks, [str(tick) for tick in ticks])
-    chart.set_xticks([], minor=True)
-    chart.set(title=title, xlabel=_AXES[axis], ylabel="cycles")
-    chart.grid(alpha=0.3, which="both")
-    chart.legend()
-    with atomic_path(path) as staging:
-        figure.savefig(staging, format=path.suffix[1:].lower())
+    lines = {
+        ", ".join(f"{n} {label}" for n, label in setting): list(line)
+        for setting, line in groupby(ordered, others)
+    }
+    colours = dict(zip(lines, cycle(chart.COLOURS)))
+    parts, top = chart.legend((colour, name) for name, colour in colours.items())
+    marks = sorted({getattr(point, axis) for point in points})
+    across = chart.Axis(marks[0] / 1.2, marks[-1] * 1.2, True, marks)
+    panel = chart.Panel(top, 340, across, chart.Axis.decades(point.cycles for point in points))
+    parts += panel.axes("cycles", _AXES[axis])
+    for name, line in lines.items():
+        x, y = [getattr(point, axis) for point in line], [point.cycles for point in line]
+        parts += [panel.curve(x, y, colours[name]), *panel.dots(x, y, fill=colours[name], r=4)]
+    chart.save(svg.document(chart.PAGE_WIDTH, panel.bottom + 44, title, parts), path)

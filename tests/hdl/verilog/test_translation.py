@@ -302,7 +302,11 @@ def test_fields_out_of_order_stay_packed():
 BLOCKS = {
     "arithmetic": [Lane, Readout, Activation],
     "planar": [PlanarUnit, partial(Reducer, width=2)],
-    "control": [HostPort, QueueArbiter, *(partial(p, PRESETS["tiny"]) for p in (ReadPort, WritePort))],
+    "control": [
+        HostPort,
+        QueueArbiter,
+        *(partial(p, PRESETS["tiny"]) for p in (ReadPort, WritePort)),
+    ],
 }
 
 
