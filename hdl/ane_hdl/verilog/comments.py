@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from enum import Enum
 from functools import reduce
 
+from amaranth.hdl import Shape
+
 from ane_hdl.lib.block import Block
 
 _COLUMNS = 100
@@ -18,9 +20,13 @@ _PORT_ENTRY = re.compile(r"([a-z]\w*(?:, [a-z]\w*)*): ")
 def comment_for(block: Block, modules: Mapping[str, str]) -> str:
     """Constants and sizes become numbers, and the classes in `modules` become those modules.
 
-    In a list of `port, port: meaning`, the ports that this block lacks are left out.
+    In a list of `port, port: meaning`, the ports that are absent or have no bits are left out.
     """
-    ports = set(block.signature.members)
+    ports = {
+        path[0]
+        for path, member, _ in block.signature.flatten(block)
+        if Shape.cast(member.shape).width
+    }
 
     def resolved(match: re.Match[str]) -> str:
         name = match["quoted"] or match["bare"]

@@ -80,7 +80,7 @@ class Described(Block):
 
     def __init__(self, twice):
         self.depth = 12
-        more = {"i2": In(1), "tag": In(1), "tag2": In(1)} if twice else {}
+        more = {"i2": In(1), "tag": In(1), "tag2": In(1)} if twice else {"tag": In(0)}
         super().__init__({"size": In(4), "i": In(1), **more})
 
     def build(self, m):
