@@ -1,14 +1,16 @@
 """Runs a failed job again with a trace, and says where it first went wrong."""
 
+import os
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ane_cosim.progress import Progress
 from ane_cosim.session import Checked, Session
 from ane_cosim.tracing.request import Tracing
 from ane_golden import AneError
-from ane_waveforms import Trace, Window, check
+from ane_waveforms import Difference, Trace, Window, check
 
 _CYCLES_BEFORE = 200_000
 """More than the longest sum takes, unless its task has many channels and very many inputs."""
@@ -25,6 +27,7 @@ class Diagnoser:
     path: Path | None = None
     """For the current case's trace. With None, nothing is run again."""
     left: int = 3
+    progress: Progress = field(default_factory=Progress)
 
     def explain(self, session: Session, job: Rerun) -> str:
         """Lines to add to the failure's message."""
@@ -32,25 +35,27 @@ class Diagnoser:
             return ""
         self.left -= 1
         try:
-            return "\n" + diagnose(session, job, self.path)
+            return "\n" + diagnose(session, job, self.path, self.progress)
         except AneError as error:
             return f"\nIt could not be run again with a trace: {error}"
 
 
-def diagnose(session: Session, job: Rerun, path: Path) -> str:
+def diagnose(session: Session, job: Rerun, path: Path, progress: Progress | None = None) -> str:
     """Leaves a trace at `path`. `job` runs twice more: to find the wrong result, then its lane."""
 
-    def rerun(request: Tracing) -> bool:
+    def rerun(request: Tracing, wait: str = "") -> bool:
+        if progress:
+            progress.stage(f"Running the failure again, with a trace of {request.scope}{wait}")
         with session.traced(request) as traced:
             return job(traced).mismatch is not None
 
-    if not rerun(Tracing(path, "core0.lane0")):
+    if not rerun(Tracing(path, "core0.lane0"), "; that needs a build of its own"):
         return (
             f"It passes on a fresh simulator, so an earlier case is involved. Its trace is {path}"
         )
     found = check(Trace(path)).difference
     if found is None:
-        return f"No traced value differs from the golden model's. The trace is {path}"
+        return _describe(None, path)
 
     # A sum is identified when it drains, which is after the difference if that was in a lane.
     last = None if found.signal.startswith("core") else found.cycle + _CYCLES_AFTER
@@ -58,7 +63,21 @@ def diagnose(session: Session, job: Rerun, path: Path) -> str:
     small = session.config.cores * session.config.lanes <= _EVERY_LANE_UP_TO
     scope = "all" if small else f"core{found.core or 0}.lane{found.lane or 0}"
     rerun(Tracing(path, scope, task=found.task, cycles=around))
-    found = check(Trace(path)).difference or found
+    return _describe(check(Trace(path)).difference or found, path)
+
+
+def explain_trace(path: str | os.PathLike[str]) -> str:
+    """Where a failed run's trace first differs from the golden model, and how to look closer."""
+    try:
+        found = check(Trace(path)).difference
+    except AneError as error:
+        return f"Its trace could not be checked: {error}"
+    return _describe(found, Path(path))
+
+
+def _describe(found: Difference | None, path: Path) -> str:
+    if found is None:
+        return f"No traced value differs from the golden model's. The trace is {path}"
     command = ["anesim", "waves", str(path)]
     if found.element:
         command += ["--task", str(found.task), "--follow", ",".join(map(str, found.element))]

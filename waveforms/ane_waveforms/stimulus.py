@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ane_golden import InputError, Machine, Memory, Submission, TaskFault, TaskRun, atomic_path
+from ane_golden.fp16 import Array
 from ane_waveforms.files import companion
 from ane_waveforms.trace import Trace
 
@@ -29,6 +30,8 @@ class RecordedJob:
 class Stimulus:
     l2_bytes: int
     jobs: list[RecordedJob] = field(default_factory=list)
+    l2: Array | None = None
+    """What L2 held when the trace began, unless that was zeros."""
 
     def _index(self) -> str:
         jobs = [
@@ -39,14 +42,17 @@ class Stimulus:
 
     def digest(self) -> str:
         digest = hashlib.sha256(self._index().encode())
-        for job in self.jobs:
-            digest.update(job.memory.data.tobytes())
+        for image in self._images().values():
+            digest.update(image.tobytes())
         return digest.hexdigest()[:12]
 
-    def save(self, path: Path) -> None:
+    def _images(self) -> dict[str, Array]:
         images = {f"memory{at}": job.memory.data for at, job in enumerate(self.jobs)}
+        return images if self.l2 is None else images | {"l2": self.l2}
+
+    def save(self, path: Path) -> None:
         with atomic_path(path) as staging:
-            np.savez_compressed(staging, index=self._index(), allow_pickle=False, **images)
+            np.savez_compressed(staging, index=self._index(), allow_pickle=False, **self._images())
 
     @classmethod
     def of(cls, trace: Trace, path: Path | None = None) -> "Stimulus":
@@ -81,10 +87,12 @@ class Stimulus:
                 )
                 for at, job in enumerate(index["jobs"])
             ]
-        return cls(index["l2_bytes"], jobs)
+            return cls(index["l2_bytes"], jobs, archive.get("l2"))
 
     def _tasks(self) -> Iterator[tuple[TaskRun | TaskFault, Memory]]:
         machine = Machine(self.l2_bytes)
+        if self.l2 is not None:
+            machine.l2[:] = self.l2
         for job in self.jobs:
             if job.reset:
                 machine.reset()

@@ -1,4 +1,4 @@
-"""Writes the probes as VCD on Amaranth's simulator, line for line as the Verilog monitor does."""
+"""Finds and samples the probes on Amaranth's simulator."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -6,13 +6,11 @@ from typing import Any, TextIO
 
 from amaranth.hdl import Signal, Value
 
-from ane_cosim.tracing import probes
 from ane_cosim.tracing.plan import Plan
-from ane_cosim.tracing.probes import Counting, Probe
+from ane_cosim.tracing.sampler import Sampler
 from ane_hdl.config import Config
 from ane_hdl.engine import Engine
 from ane_hdl.verilog.lowering import fields_of
-from ane_waveforms.header import CLOCK_CODE, CYCLE_NS
 
 
 def _block_of(fragment: Any) -> Any:
@@ -57,41 +55,13 @@ class Monitor:
     """`process` is a simulator process."""
 
     def __init__(self, top: Any, clock: Value, config: Config, plan: Plan, file: TextIO) -> None:
-        self._clock, self._plan, self._file = clock, plan, file
-        self._probes = dict(plan.probes(config))
-        names = {source for probe in self._probes.values() for source in probe.sources}
+        traced = dict(plan.probes(config))
+        names = {source for probe in traced.values() for source in probe.sources}
         self._sources = {name: find_source(top, name) for name in names}
-        self._counts = {probe.name: 0 for probe in self._probes.values() if probe.counting}
-        self._written: dict[str, int] = {}
-        self._sampled: dict[str, int] = {}
+        self._clock, self._sampler = clock, Sampler(traced, plan, file)
 
     async def process(self, context: Any) -> None:
-        plan, cycle = self._plan, 0
-        counting = [probe for probe in self._probes.values() if probe.counting]
+        cycle = 0
         async for _, *values in context.posedge(self._clock).sample(*self._sources.values()):
-            self._sampled = dict(zip(self._sources, values, strict=True))
-            number = self._counts[probes.TASK_NUMBER.name]
-            in_task = plan.all_tasks or (self._read(probes.IN_TASK) and number == plan.task)
-            if plan.first <= cycle <= plan.last and in_task and self._file.tell() < plan.limit:
-                self._write(cycle)
-            else:
-                self._written.clear()
-            for probe in counting:
-                kept = probe.counting is Counting.FOR_EVER or self._read(probes.RUNNING)
-                self._counts[probe.name] = (self._counts[probe.name] + self._read(probe)) * kept
+            self._sampler.sample(cycle, dict(zip(self._sources, values, strict=True)).get)
             cycle += 1
-
-    def _read(self, probe: Probe) -> int:
-        value: int = probe.combine(*(self._sampled[source] for source in probe.sources))
-        return value & (1 << probe.width) - 1
-
-    def _write(self, cycle: int) -> None:
-        lines = [f"#{cycle * CYCLE_NS}\n1{CLOCK_CODE}\n"]
-        for code, probe in self._probes.items():
-            value = self._counts[probe.name] if probe.counting else self._read(probe)
-            if self._written.get(code) != value:
-                self._written[code] = value
-                bits = f"{value:0{probe.width}b}"
-                lines.append(f"b{bits} {code}\n" if probe.width > 1 else f"{bits}{code}\n")
-        lines.append(f"#{cycle * CYCLE_NS + CYCLE_NS // 2}\n0{CLOCK_CODE}\n")
-        self._file.write("".join(lines))

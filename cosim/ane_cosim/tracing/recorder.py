@@ -4,14 +4,18 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from ane_cosim.driver import Request
 from ane_cosim.tracing import probes, verilog_monitor
+from ane_cosim.tracing.hierarchy import Hierarchy
 from ane_cosim.tracing.plan import BODY_FILE, Plan
+from ane_cosim.tracing.probes import Probe
 from ane_cosim.tracing.request import Tracing
 from ane_golden import InputWarning, Memory, Submission
+from ane_golden.fp16 import Array
 from ane_hdl.config import Config
 from ane_waveforms import Trace, files, write_save_file
 from ane_waveforms.header import CLOCK_CODE, CYCLE_NS, TraceHeader
@@ -24,12 +28,26 @@ _LONGEST_CYCLE_BYTES = 2 << 20
 class Recorder:
     """One simulator's trace of the engine's probes."""
 
-    def __init__(self, request: Tracing, config: Config) -> None:
+    def __init__(self, request: Tracing, config: Config, l2: Array | None = None) -> None:
         self.path, self.config, self.plan = Path(request), config, Plan.of(request, config)
-        self._stimulus = Stimulus(config.l2_bytes)
+        self._absent: set[str] = set()
+        held = l2.copy() if l2 is not None and l2.any() else None
+        self._stimulus = Stimulus(config.l2_bytes, l2=held)
+
+    @property
+    def probes(self) -> dict[str, Probe]:
+        """By identifier code."""
+        every = self.plan.probes(self.config)
+        return {code: probe for code, probe in every if code not in self._absent}
+
+    def keep_only(self, exists: Callable[[str], bool]) -> None:
+        """Drops the probes whose sources a user's own module does not have."""
+        self._absent |= {c for c, p in self.probes.items() if not all(map(exists, p.sources))}
 
     def instrument(self, modules: dict[str, str]) -> dict[str, str]:
-        return verilog_monitor.instrument(modules, self.config)
+        hierarchy = Hierarchy(modules)
+        self.keep_only(partial(hierarchy.has, probes.ENGINE_MODULE))
+        return verilog_monitor.instrument(modules, self.config, hierarchy)
 
     def plusargs(self) -> list[str]:
         return verilog_monitor.plusargs(self.plan)
@@ -54,7 +72,7 @@ class Recorder:
             end="limit" if full else "killed" if killed else "complete",
             stimulus=self._stimulus.digest(),
         )
-        variables = [(probe.name, probe.width, code) for code, probe in self.plan.probes(config)]
+        variables = [(probe.name, probe.width, code) for code, probe in self.probes.items()]
         with files.create(self.path) as file, body.open("rb") as changes:
             file.write(origin.text(variables).encode())
             shutil.copyfileobj(changes, file)
@@ -84,11 +102,16 @@ def _keep_whole_cycles(body: Path) -> int:
     return int(ends[-1][1]) // CYCLE_NS if ends else 0
 
 
+def as_request(waves: str | os.PathLike[str]) -> Tracing:
+    """Fails now, not after the run, if the format's tool is missing."""
+    if files.is_fst(Path(waves)):
+        files.fst_tool("vcd2fst")
+    return waves if isinstance(waves, Tracing) else Tracing(waves)
+
+
 def prepare(waves: str | os.PathLike[str] | None, config: Config) -> Recorder | Path | None:
     """What a `Simulation` of the engine takes: a bare path gets the simulator's own dump."""
     if waves is None:
         return None
-    request = waves if isinstance(waves, Tracing) else Tracing(waves)
-    if files.is_fst(Path(request)):
-        files.fst_tool("vcd2fst")
+    request = as_request(waves)
     return Path(request) if request.scope == "rtl" else Recorder(request, config)

@@ -10,6 +10,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from ane_cosim.tracing import probes
+from ane_cosim.tracing.hierarchy import Hierarchy
 from ane_cosim.tracing.plan import (
     BODY_FILE,
     ENGINE_LETTER,
@@ -19,7 +20,7 @@ from ane_cosim.tracing.plan import (
     code,
 )
 from ane_cosim.tracing.probes import Counting, Probe
-from ane_golden import ToolError
+from ane_golden import InputError, ToolError
 from ane_hdl.config import Config
 from ane_waveforms.header import CLOCK_CODE, CYCLE_NS
 
@@ -31,16 +32,20 @@ def plusargs(plan: Plan) -> list[str]:
     return [f"+trace_{name}={value:x}" for name, value in asdict(plan).items()]
 
 
-def instrument(modules: dict[str, str], config: Config) -> dict[str, str]:
+def instrument(modules: dict[str, str], config: Config, hierarchy: Hierarchy) -> dict[str, str]:
     engine, core, array = probes.ENGINE_MODULE, probes.CORE_MODULE, probes.ARRAY_MODULE
+    for name in (engine, core, array):
+        if name not in modules:
+            raise InputError(f"the probes are added to {name}, so a trace cannot have your own")
     instance = f"  {array} {probes.ARRAY_INSTANCE} ("
     connected = f"  reg {_ORDERS_RANGE} trace_orders = 0;\n{instance}.trace_orders(trace_orders),"
     header = f"module {array} ("
     ported = _edit(modules[array], header, f"{header}input wire {_ORDERS_RANGE} trace_orders,")
+    in_engine, in_array = _engine_monitor(config, hierarchy), _array_monitor(config, hierarchy)
     return modules | {
-        engine: _edit(modules[engine], "\nendmodule", f"\n{_engine_monitor(config)}\nendmodule"),
+        engine: _edit(modules[engine], "\nendmodule", f"\n{in_engine}\nendmodule"),
         core: _edit(modules[core], instance, connected),
-        array: _edit(ported, "\nendmodule", f"\n{_array_monitor(config)}\nendmodule"),
+        array: _edit(ported, "\nendmodule", f"\n{in_array}\nendmodule"),
     }
 
 
@@ -97,16 +102,21 @@ def _sample(index: int, probe: Probe, letter: str, *arguments: str) -> str:
     )
 
 
-def _engine_monitor(config: Config) -> str:
+def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
     every = probes.engine_probes(config)
+    present = {
+        index: probe
+        for index, probe in enumerate(every)
+        if hierarchy.has(probes.ENGINE_MODULE, *probe.sources)
+    }
     samples = {False: "", True: ""}
-    for index, probe in enumerate(every):
+    for index, probe in present.items():
         samples[probe.detail] += _sample(index, probe, ENGINE_LETTER)
     settings = [f"trace_{field.name}" for field in fields(Plan)]
     reads = "".join(f'    if (!$value$plusargs("{s}=%h", {s})) $finish;\n' for s in settings)
 
     counters = counts = orders = ""
-    for probe in (probe for probe in every if probe.counting):
+    for probe in (probe for probe in present.values() if probe.counting):
         name = _counter(probe)
         kept = _expression(probes.RUNNING) if probe.counting is Counting.WHILE_RUNNING else "1"
         counters += f"  reg [{probe.width - 1}:0] {name} = 0;\n"
@@ -152,10 +162,12 @@ def _engine_monitor(config: Config) -> str:
   end"""
 
 
-def _array_monitor(config: Config) -> str:
+def _array_monitor(config: Config, hierarchy: Hierarchy) -> str:
     every = list(array_probes(config))
     samples: dict[str, str] = {}
     for index, (lane, probe) in enumerate(every):
+        if not hierarchy.has(probes.ARRAY_MODULE, *probe.sources):
+            continue
         wanted = "trace_all_lanes" if probe.detail else "1"
         wanted = wanted if lane is None else f"trace_all_lanes || trace_lane == {lane}"
         samples[wanted] = samples.get(wanted, "") + _sample(index, probe, "%c", "trace_letter")
