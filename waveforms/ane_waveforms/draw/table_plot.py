@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ane_golden.activation import LINEAR_SHAPES
 from ane_golden.fp16 import Values, extended, round_fp16
 from ane_golden.regmap.modes import LINES_ONLY_K, TABLE_SEGMENTS, Symmetry, TableShape
 from ane_waveforms.draw import svg
-from ane_waveforms.draw.svg import element, number
+from ane_waveforms.draw.chart import LEFT, PAGE_WIDTH, Axis, Panel, legend
 
 Function = Callable[[Values], Values]
 
@@ -30,7 +29,6 @@ FUNCTIONS: dict[str, Function] = {
 }
 """Those that `ane_golden.tables.NAMED` approximates."""
 
-_LEFT, _WIDTH = 76, 640
 _RECOGNISED_WITHIN = 0.05
 
 
@@ -64,7 +62,7 @@ def table_plot(
         error = None if wanted is None else y - wanted
     name = function if isinstance(function, str) else "ideal"
 
-    top = _Panel.around(64, 250, low, high, y)
+    top = Panel(64, 250, Axis(low, high), Axis.around(y))
     parts, key = top.axes("output"), [(svg.BLUE, "table, at every FP16 input")]
     if wanted is not None:
         parts.append(top.curve(x, wanted, svg.ORANGE, stroke_width=4, stroke_opacity=0.45))
@@ -74,21 +72,18 @@ def table_plot(
         inputs, outputs = extended(np.array(measured)).T
         parts += top.dots(inputs / table.input_scale, outputs)
         key.append((svg.INK, "simulated hardware"))
-    at = float(_LEFT)
-    for colour, words in key:
-        parts.append(svg.text(at, 44, f"\u25cf {words}", fill=colour))
-        at += (len(words) + 5) * svg.CHARACTER_WIDTH
+    parts += legend(key)[0]
 
     if error is None or not np.isfinite(error).any():
         parts.append(
-            svg.text(_LEFT, 356, "No error is shown: name the function that it stands for.")
+            svg.text(LEFT, 356, "No error is shown: name the function that it stands for.")
         )
-        return svg.document(_LEFT + _WIDTH + 24, 372, title, parts)
+        return svg.document(PAGE_WIDTH, 372, title, parts)
     worst = np.where(np.isfinite(error), np.abs(error), -1).argmax()
-    bottom = _Panel.around(364, 120, low, high, error)
+    bottom = Panel(364, 120, top.across, Axis.around(error))
     parts += bottom.axes(f"table - {name}: at most {abs(error[worst]):.3g}, at {x[worst]:.5g}")
     parts.append(bottom.curve(x, error, svg.RED))
-    return svg.document(_LEFT + _WIDTH + 24, 514, title, parts)
+    return svg.document(PAGE_WIDTH, 514, title, parts)
 
 
 def _span_of(table: Table) -> tuple[float, float]:
@@ -111,65 +106,3 @@ def _recognise(x: Values, y: Values) -> str | None:
         misfits[name] = np.nan_to_num(np.abs(y - exact) / np.maximum(np.abs(exact), 1), nan=1).max()
     best = min(misfits, key=misfits.__getitem__)
     return best if misfits[best] < _RECOGNISED_WITHIN else None
-
-
-@dataclass(frozen=True)
-class _Panel:
-    top: int
-    height: int
-    low: float
-    high: float
-    least: float
-    most: float
-
-    @classmethod
-    def around(cls, top: int, height: int, low: float, high: float, y: Values) -> "_Panel":
-        finite = y[np.isfinite(y)] if np.isfinite(y).any() else np.zeros(1)
-        margin = float(np.ptp(finite)) * 0.06 or 1e-3
-        return cls(top, height, low, high, finite.min() - margin, finite.max() + margin)
-
-    def _x(self, x: Values) -> Values:
-        return _LEFT + (x - self.low) / (self.high - self.low) * _WIDTH
-
-    def _y(self, y: Values) -> Values:
-        return self.top + (self.most - y) / (self.most - self.least) * self.height
-
-    def axes(self, label: str) -> list[str]:
-        parts, bottom = (
-            [svg.text(_LEFT, self.top - 5, label, fill=svg.MUTED)],
-            self.top + self.height,
-        )
-        across = np.array(svg.ticks(self.low, self.high, 10))
-        for value, x in zip(across, self._x(across), strict=True):
-            parts.append(svg.line(x, self.top, x, bottom))
-            parts.append(svg.text(x, bottom + 15, f"{value:g}", text_anchor="middle"))
-        upward = np.array(svg.ticks(self.least, self.most, self.height // 20))
-        for value, y in zip(upward, self._y(upward), strict=True):
-            parts.append(svg.line(_LEFT, y, _LEFT + _WIDTH, y))
-            parts.append(svg.text(_LEFT - 6, y + 4, f"{value:g}", text_anchor="end"))
-        return parts
-
-    def _visible(self, x: Values, y: Values) -> tuple[Values, Values]:
-        shown = (x >= self.low) & (x <= self.high) & (y >= self.least) & (y <= self.most)
-        return self._x(x[shown]), self._y(y[shown])
-
-    def curve(self, x: Values, y: Values, colour: str, **style: float) -> str:
-        """Each column of pixels keeps its two extremes, so that no spike is lost."""
-        across, down = self._visible(x, y)
-        columns = np.split(np.arange(len(across)), np.flatnonzero(np.diff(across // 1)) + 1)
-        ends = ((own[down[own].argmin()], own[down[own].argmax()]) for own in columns if len(own))
-        kept = sorted({at for pair in ends for at in pair})
-        points = " ".join(f"{number(across[at])},{number(down[at])}" for at in kept)
-        return element(
-            "polyline",
-            "",
-            points=points,
-            fill="none",
-            stroke=colour,
-            stroke_linejoin="round",
-            **style,
-        )
-
-    def dots(self, x: Values, y: Values) -> list[str]:
-        spots = dict.fromkeys(zip(*(axis.round(1) for axis in self._visible(x, y)), strict=True))
-        return [element("circle", cx=across, cy=down, r=2.5) for across, down in spots]
