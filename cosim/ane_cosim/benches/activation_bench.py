@@ -5,23 +5,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ane_cosim.benches import corpus, wires
+from ane_cosim.benches import corpus, designs
 from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
-from ane_golden import Builder, Machine, Table, fp16, place, tables
-from ane_golden.builder import Activation
+from ane_cosim.tb.activation import activation_work
+from ane_golden import Table, fp16, tables
 from ane_golden.generator import random_table
 from ane_golden.regmap.modes import (
     FP16_INFINITY,
     LOGICAL_CORES,
-    TABLE_BYTES,
     TABLE_SEGMENTS,
     TableWord,
 )
-from ane_hdl.finish.activation import TABLE_LATENCY, table_write_layout
 
-_BUS_BYTES = 4
 _RANDOM_TABLES = 24
 _BITS = np.arange(1 << 16, dtype=np.uint16)
 EVERY_INPUT = _BITS[(_BITS & fp16.MAGNITUDE <= FP16_INFINITY) & (_BITS != fp16.SIGN)]
@@ -34,44 +31,18 @@ class _Bench:
     def __init__(
         self, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
     ):
-        self._player = VectorPlayer(
-            pool, "ane_hdl.finish.activation:Activation", bus_bytes=_BUS_BYTES
-        )
+        self._player = VectorPlayer(pool, designs.ACTIVATION)
         self._tally, self._core = tally, int(rng.integers(LOGICAL_CORES))
         size = _SAMPLE_SIZES.get(settings.simulator)
         self._x = EVERY_INPUT if size is None else rng.choice(EVERY_INPUT, size, replace=False)
 
-    def check(self, activation: Activation) -> None:
-        """The mode, the table and the answers all come from a copy task's descriptor."""
-        builder, x = Builder(), self._x
-        shape = (1, 3, -(-x.size // 3))
-        builder.copy(builder.input("x", shape), builder.output("y", shape), activation=activation)
-        program = builder.program()
-        image = place(program, [np.resize(x, shape).view(np.float16)])
-        [run] = Machine().steps(image.memory, image.submission)
-
-        beats = np.frombuffer(b"".join(table.data for table in run.coefficients.tables), "<u4")
-        load = wires.pack(
-            table_write_layout(_BUS_BYTES),
-            data=beats,
-            valid=1,
-            word=self._core * TABLE_BYTES // _BUS_BYTES + np.arange(len(beats)),
-        )
-        inputs = {"load": load, "mode": np.array(run.task.nonlinear_mode)}
-        inputs["table"] = np.array(self._core)
-        inputs["x"] = np.pad(x, (len(beats), 0))
-        inputs["valid"] = np.pad(np.ones(x.size), (len(beats), 0))
-        cycles = len(beats) + x.size + TABLE_LATENCY
-        outputs = self._player.play(cycles, inputs)
-        wires.require_equal(
-            outputs["y"][outputs["y_valid"] == 1],
-            run.result.view("<u2").ravel()[: x.size],
-            ["vector"],
-            wires.show_half,
-            lambda at: f", x = {wires.show_half(x[at])}",
-        )
+    def check(self, activation: str | Table | None) -> None:
+        lookups, expected = activation_work(activation, self._x.view(np.float16), self._core)
+        cycles = lookups.cycles(np.zeros(self._x.size, int), 1, designs.TABLE_BUS_BYTES)
+        outputs = self._player.play(cycles, 0)
+        expected.require(outputs["y"][outputs["y_valid"] == 1])
         require(not outputs["bad_table"].any(), "the unit refused a valid table")
-        self._tally.add(vectors=x.size, cycles=cycles)
+        self._tally.add(vectors=self._x.size, cycles=len(outputs["y"]))
 
 
 @pytest.fixture

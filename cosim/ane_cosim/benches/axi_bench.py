@@ -1,33 +1,51 @@
 """Both buses against cocotbext-axi's models, written by others, with stalls on every channel."""
 
+import random
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
+from ane_cosim.benches import designs
 from ane_cosim.benches.directed import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
-from ane_cosim.session import engine_design, request_for
+from ane_cosim.host import HostJob, Record
+from ane_cosim.session import request_for
+from ane_cosim.sim.cocotb_server import CocotbPins
+from ane_cosim.tb import EngineDriver
+from ane_cosim.tb.signals import pauses
 from ane_golden import place
 
 _PROGRAMS = ["conv3x3", "long_row", "stride2", "matmul_through_l2", "read_after_write"]
 _PROGRAMS += ["elementwise", "layer_norm", "uint8_sparse"]
+_STALL_CHANCES = (0.0, 0.2, 0.7)
+_driver = cache(EngineDriver)
+"""Its models drive the pins for as long as the simulator lives, so it is made once."""
+
+
+def _stalls() -> Iterator[int]:
+    """Each channel has its own chance."""
+    return pauses(random.choice(_STALL_CHANCES))
+
+
+async def _run_between_models(pins: CocotbPins, job: HostJob, bus_bytes: int) -> Record:
+    # Seeded by the job, so that a case stalls in the same way when it is run alone.
+    random.seed(job.image)
+    driver = _driver(pins.dut)
+    driver.stall(_stalls, _stalls)
+    return await driver.send(job)
 
 
 @pytest.fixture
 def bare_engine(pool: SimulatorPool, settings: Settings, tally: Tally) -> EngineBench:
     if settings.simulator == "amaranth":
         pytest.skip("cocotbext-axi's bus models need Verilator or Icarus")
-    from ane_cosim.benches.axi_host import run_between_models
-
-    # Python sets the pace here, so the quickest build is the best.
-    design = engine_design(settings.config, "ane_hdl.engine:Engine")
-    design = replace(design, optimisation="-O0")
-    return EngineBench(
-        pool.session(design=design, runner=run_between_models), tally, pool.diagnoser
-    )
+    session = pool.session(design=designs.bare_engine(settings.config), runner=_run_between_models)
+    return EngineBench(session, tally, pool.diagnoser)
 
 
 @pytest.mark.parametrize("name", _PROGRAMS)

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 from amaranth.hdl import Fragment, Value
-from numpy.typing import ArrayLike
 
 from ane_cosim.benches.plugin import CASE_SECONDS, SimulatorPool
-from ane_cosim.benches.wires import Words
 from ane_cosim.harness.player import port_bytes
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.pins import Pins, reset
+from ane_cosim.tb.unit import Cycles
+from ane_cosim.tb.wires import Words
 
 
 class VectorPlayer:
-    """Ports are at most 63 bits wide. A scalar input is held; one that runs out becomes zero."""
+    """Ports are at most 63 bits wide. An input that runs out becomes zero."""
 
-    def __init__(self, pool: SimulatorPool, factory: str, **keywords: object) -> None:
-        design = Design("ane_cosim.harness.player:Player", (factory, tuple(keywords.items())))
+    def __init__(self, pool: SimulatorPool, design: Design) -> None:
         self._player = design.block()
         # Only its ports are wanted here; Amaranth warns of a block that is never elaborated.
         Fragment.get(self._player, None)
         self._simulation = pool.simulation(design)
 
-    def play(self, cycles: int, inputs: Mapping[str, ArrayLike]) -> dict[str, Words]:
-        """Each output's value in each of `cycles` cycles after a reset."""
+    def play(self, inputs: Cycles, latency: int) -> dict[str, Words]:
+        """Each output's value in each cycle after a reset, until `latency` after the inputs end."""
+        cycles = max(map(len, inputs.values())) + latency
         word_bytes = self._player.storage.word_bytes
         if unknown := inputs.keys() - self._player.inputs.keys():
             raise KeyError(f"the unit has no input {', '.join(unknown)}")
@@ -33,8 +33,7 @@ class VectorPlayer:
             raise ValueError(f"{cycles} vectors do not fit in this simulator's storage")
         image = np.zeros((cycles, word_bytes), np.uint8)
         for name, columns in _columns(self._player.inputs).items():
-            values = np.asarray(inputs.get(name, 0)).astype("<i8")
-            values = np.full(cycles, values, "<i8") if values.ndim == 0 else values.flatten()
+            values = np.array(inputs.get(name, ()), "<i8")
             octets = values.view(np.uint8).reshape(-1, 8)
             image[: len(values), columns] = octets[:, : columns.stop - columns.start]
 

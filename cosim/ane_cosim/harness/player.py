@@ -4,7 +4,7 @@ import pkgutil
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Signal, Value
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, Out
 
 from ane_cosim.harness.storage import STORAGE_PORTS, Storage
 from ane_hdl.lib.block import Block
@@ -20,6 +20,8 @@ class Player(Block):
     In a word, the ports lie in the order of the unit's signature, each padded to whole bytes.
 
     play: hold it high to play `storage_words` vectors once
+    It has the unit's ports too, which count while it is not playing. So a cocotb testbench for the
+    unit runs on the same build.
     """
 
     module_name = "player"
@@ -33,7 +35,12 @@ class Player(Block):
             side["__".join(map(str, path))] = port
         widest = max(sum(map(port_bytes, side.values())) for side in (self.inputs, self.outputs))
         self.storage = Storage(-(-widest // 4) * 4)
-        super().__init__({**STORAGE_PORTS, "play": In(1)})
+        passed = {
+            name: flow(len(Value.cast(port)))
+            for flow, side in ((In, self.inputs), (Out, self.outputs))
+            for name, port in side.items()
+        }
+        super().__init__({**STORAGE_PORTS, **passed, "play": In(1)})
 
     def build(self, m: Module) -> None:
         m.submodules.unit, m.submodules.storage = self.unit, self.storage
@@ -53,10 +60,12 @@ class Player(Block):
         ]
 
         offset = 0
-        for port in self.inputs.values():
+        for name, port in self.inputs.items():
+            m.d.comb += Value.cast(port).eq(getattr(self, name))
             with m.If(playing):
                 m.d.comb += Value.cast(port).eq(storage.read_data[offset:])
             offset += 8 * port_bytes(port)
+        m.d.comb += [getattr(self, name).eq(port) for name, port in self.outputs.items()]
         padded = (
             Cat(port, Value.cast(0).replicate(7))[: 8 * port_bytes(port)]
             for port in self.outputs.values()

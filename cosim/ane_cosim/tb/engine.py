@@ -1,0 +1,146 @@
+"""The engine's testbench."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ane_cosim.cycle_limit import default_cycle_limit
+from ane_cosim.driver import FaultRecord, Hardware, Request, TaskCounters
+from ane_cosim.host import DramTiming, HostJob, Record
+from ane_cosim.runner import check_l2
+from ane_cosim.scoreboard import Prediction, compare, predict
+from ane_cosim.session import request_for
+from ane_cosim.tb import signals
+from ane_cosim.tb.axi import BurstMonitor, EngineDriver
+from ane_cosim.tb.signals import Pattern
+from ane_cosim.tb.unit import AGREED, log
+from ane_golden import Machine, Memory, MismatchError, Program, place
+from ane_golden.fp16 import Array
+from ane_golden.inputs import Inputs
+from ane_hdl.config import Config
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EngineResult:
+    outputs: dict[str, Array] = field(repr=False)
+    """By name, as the hardware wrote them."""
+    cycles: int
+    """From the doorbell to the interrupt."""
+    counters: tuple[TaskCounters, ...] = field(repr=False)
+    fault: FaultRecord | None
+
+
+class EngineScoreboard:
+    """A golden model with its own memory and L2, in step with one engine."""
+
+    def __init__(self, l2_bytes: int) -> None:
+        self.machine = Machine(l2_bytes)
+
+    def predict(self, memory: Memory, requests: Sequence[Request]) -> Prediction:
+        """`requests` are in the order in which they must run."""
+        return predict(self.machine, memory, requests)
+
+    def check(self, prediction: Prediction, record: Record) -> None:
+        """Events, faults, every byte of memory and the counters. Names the task and element."""
+        if mismatch := compare(prediction, record):
+            raise MismatchError(mismatch.message)
+        log.info("%d %s", prediction.elements + len(prediction.faults), AGREED)
+
+
+_scoreboards: dict[str, EngineScoreboard] = {}
+"""By the engine's path. A reset does not clear L2, so the model's must outlive a test too."""
+
+
+class EngineTB:
+    """Owns the engine's clock and reset, its host and its DRAM. Make one with `start`."""
+
+    hardware: Hardware
+    """What the engine's registers say that it is."""
+    monitor: BurstMonitor
+    scoreboard: EngineScoreboard
+
+    def __init__(self, dut: Any) -> None:
+        self.dut, self.driver = dut, EngineDriver(dut)
+        self.rng = signals.seeded_rng()
+        """Follows cocotb's seed."""
+        self.jobs: list[HostJob] = []
+        """Everything that this testbench has run."""
+
+    @classmethod
+    async def start(cls, dut: Any, *, idle: Pattern = 0, backpressure: Pattern = 0) -> Self:
+        """Start the clock, reset the engine and enable it.
+
+        `idle` holds back each `valid` that goes to the engine, and `backpressure` each `ready`.
+        """
+        tb = cls(dut)
+        tb.driver.stall(idle, backpressure)
+        signals.start_clock(dut)
+        await signals.reset(dut)
+        tb.monitor = BurstMonitor(dut)
+        tb.hardware = await tb.driver.host.identify()
+        await tb.driver.host.enable()
+        tb.scoreboard = _scoreboards.setdefault(dut._path, EngineScoreboard(tb.hardware.l2_bytes))
+        tb.scoreboard.machine.reset()
+        return tb
+
+    @property
+    def _config(self) -> Config:
+        sizes = ("cores", "lanes", "bus_bytes", "l2_bytes")
+        return Config(**{name: getattr(self.hardware, name) for name in sizes})
+
+    async def run(
+        self,
+        program: Program,
+        inputs: Inputs,
+        *,
+        allow_faults: bool = False,
+        cycle_limit: int | None = None,
+    ) -> EngineResult:
+        """Run a program on inputs given by name or in order, and check it as `check` does."""
+        if not allow_faults:
+            check_l2(program, self._config)
+        image = place(program, inputs)
+        record = await self.check(
+            image.memory, [request_for(image)], allow_faults=allow_faults, cycle_limit=cycle_limit
+        )
+        written = Memory(np.frombuffer(record.image, np.uint8), image.memory.base)
+        return EngineResult(
+            outputs=image.outputs(written),
+            cycles=record.events[0].cycles,
+            counters=tuple(record.counters),
+            fault=record.fault,
+        )
+
+    async def check(
+        self,
+        memory: Memory,
+        requests: Sequence[Request],
+        *,
+        allow_faults: bool = False,
+        cycle_limit: int | None = None,
+    ) -> Record:
+        """Push `requests`, each on a queue of its own, run them, and compare with the golden model.
+
+        A difference raises MismatchError. A fault must be the golden model's too, and without
+        `allow_faults` it is then raised as a TaskFault.
+        """
+        prediction = self.scoreboard.predict(memory, sorted(requests, key=Request.rank))
+        begun = [fault.interrupted for fault in prediction.faults if fault.interrupted]
+        tasks = [each.task for each in prediction.tasks] + begun
+        job = HostJob(
+            image=memory.data.tobytes(),
+            base=memory.base,
+            requests=tuple(requests),
+            cycle_limit=cycle_limit or default_cycle_limit(tasks, self._config, DramTiming()),
+            dram=DramTiming(),
+            reset=False,
+            held=len(requests) > 1,
+        )
+        self.jobs.append(replace(job, reset=not self.jobs))
+        record = await self.driver.send(job)
+        self.scoreboard.check(prediction, record)
+        if prediction.faults and not allow_faults:
+            raise prediction.faults[0].error
+        return record

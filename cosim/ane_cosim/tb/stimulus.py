@@ -1,0 +1,102 @@
+"""Programs for the unit benches, with data aimed at the corners of the arithmetic."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_golden import Builder, Format, InputError, Program, fp16
+from ane_golden.fp16 import Array
+from ane_golden.regmap.modes import FP16_INFINITY, FP16_ONE, MAX_CHUNK_CHANNELS
+
+Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
+
+
+def _halves(lowest: int, highest: int, fraction_mask: int = 0x3FF) -> Draw:
+    """FP16 bits of either sign, with exponent fields from `lowest` to `highest`."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        others = rng.integers(0, 1 << 16, shape) & (fp16.SIGN | fraction_mask)
+        return (rng.integers(lowest, highest + 1, shape) << 10 | others).astype(np.uint16)
+
+    return draw
+
+
+def _specials(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    edges = [0, 1, 0x3FF, 0x400, FP16_ONE, 0x7800, 0x7BFF, FP16_INFINITY, 0x7C01, 0x7FFF]
+    chosen = rng.choice(edges, shape) | rng.choice([0, fp16.SIGN], shape)
+    return np.where(rng.random(shape) < 0.15, chosen, _halves(0, 14)(rng, shape)).astype(np.uint16)
+
+
+FP16_DATA: dict[str, tuple[Draw, Draw]] = {
+    "ordinary": (_halves(10, 18), _halves(10, 18)),
+    "subnormal": (_halves(0, 1), _halves(8, 30)),
+    "dropped": (_halves(4, 9), _halves(4, 9)),
+    "ties": (_halves(5, 10, 0x300), _halves(5, 10, 0x200)),
+    "saturating": (_halves(19, 22), _halves(19, 22)),
+    "infinities": (_specials, _specials),
+    "any_bits": (_halves(0, 31), _halves(0, 18)),
+}
+"""How activations and weights are drawn."""
+INTEGER_DATA = {"int8": Format.INT8, "uint8": Format.UINT8}
+DATA = [*FP16_DATA, *INTEGER_DATA]
+
+
+_ZERO_POINTS = {Format.FP16: 0, Format.INT8: 100, Format.UINT8: 20}
+"""Activations then have both signs, and fill all eight bits."""
+
+
+def dot_product(
+    activations: ArrayLike, weights: ArrayLike, bias: float | None = None
+) -> tuple[Program, list[Array]]:
+    """A convolution with one FP16 output, and its input."""
+    x, w = np.asarray(activations), np.asarray(weights)
+    if x.ndim != 1 or x.shape != w.shape:
+        raise InputError(f"give two lists of one length, not shapes {x.shape} and {w.shape}")
+    builder = Builder()
+    source, result = builder.input("x", (x.size, 1, 1)), builder.output("y", (1,))
+    builder.convolve(source, result, w.reshape(1, -1, 1, 1), bias=bias)
+    return builder.program(), [x.reshape(-1, 1, 1)]
+
+
+def random_convolution(
+    rng: np.random.Generator,
+    data: str = "ordinary",
+    *,
+    pixels: int = 4,
+    channels: int = MAX_CHUNK_CHANNELS,
+    inputs: int = 3,
+    stride: int = 1,
+    sparse: bool = False,
+    **options: Any,
+) -> tuple[Program, list[Array]]:
+    """A 3x3 convolution with biases on one logical core, and its input.
+
+    `data` is one of DATA. `options` are for `Builder.convolve`.
+    """
+    if data not in DATA:
+        raise InputError(f"no kind of data is called {data!r}: use {', '.join(DATA)}")
+    format = INTEGER_DATA.get(data, Format.FP16)
+    shape, kernel = (inputs, 3, stride * pixels + 2), (channels, inputs, 3, 3)
+    if format == Format.FP16:
+        draw_activations, draw_weights = FP16_DATA[data]
+        x = draw_activations(rng, shape).view(np.float16)
+        weights = draw_weights(rng, kernel).view(np.float16)
+        biases = draw_activations(rng, (channels + 1,))
+        options["bias"], options["acc_bias"] = (
+            biases[1:].view(np.float16),
+            (biases | 1).view("f2")[0],
+        )
+    else:
+        x, weights = (rng.integers(0, 256, s, np.uint8).view(data) for s in (shape, kernel))
+        near_limit = rng.choice([-1, 1], channels) * (2**31 - rng.integers(1, 2**17, channels))
+        options["bias"] = np.where(rng.random(channels) < 0.5, near_limit, near_limit >> 14)
+        options["scales"] = _halves(0, 30)(rng, (channels,)).view(np.float16)
+    if sparse:
+        weights[rng.random(kernel) < 0.5] = 0
+    builder = Builder(junk=rng)
+    source = builder.input("x", shape, format=format, zero_point=_ZERO_POINTS[format])
+    result = builder.output("y", (channels, 1, pixels))
+    builder.convolve(source, result, weights, stride=stride, sparse=sparse, active_ne=0, **options)
+    return builder.program(), [x]

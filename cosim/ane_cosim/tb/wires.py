@@ -1,0 +1,88 @@
+"""Golden values as the bits on the units' ports, and back."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from amaranth.lib import data
+from numpy.typing import ArrayLike, NDArray
+
+from ane_golden import InputError, fp16
+from ane_golden.fp16 import Array
+from ane_hdl.lib.formats import INTEGER_EXPONENT, OPERAND_BIAS, SUM_POINT, Operand, Sum
+
+Words = NDArray[np.int64]
+_FRACTION_BITS = 10
+
+
+def pack(layout: data.Layout, **fields: ArrayLike) -> Words:
+    """The bits of `layout`, of at most 63, for each element of `fields`; other fields are zero."""
+    words: Words = np.zeros((), np.int64)
+    for name, values in fields.items():
+        field = layout[name]
+        bits = np.asarray(values).astype(np.int64) & (1 << field.width) - 1
+        words = words | bits << field.offset
+    return words
+
+
+def unpack(layout: data.Layout, words: Words, name: str) -> Words:
+    field = layout[name]
+    values: Words = words >> field.offset & (1 << field.width) - 1
+    if getattr(field.shape, "signed", False):
+        values = values - (values >> field.width - 1 << field.width)
+    return values
+
+
+def operands(numbers: ArrayLike, *, integer: bool) -> Words:
+    """Whole numbers of up to 8 bits, or values that FP16 holds; infinity is 65536."""
+    values = np.asarray(numbers, np.float64)
+    values = np.where(np.isinf(values), np.copysign(65536, values), values)
+    power = 0 if integer else fp16.exponent(values).astype(np.int64) - _FRACTION_BITS
+    mantissa, exponent = (
+        abs(values) * 0.5**power,
+        INTEGER_EXPONENT if integer else power + OPERAND_BIAS,
+    )
+    fits = (mantissa % 1 == 0) & (abs(values) < (1 << 8 if integer else 1 << 17))
+    if not fits.all():
+        kind = "a whole number of up to 8 bits" if integer else "an FP16 value"
+        raise InputError(f"{values[~fits].flat[0]} is not {kind}")
+    return pack(Operand, mantissa=mantissa, exponent=exponent, negative=values < 0)
+
+
+def sums(totals: Array) -> Words:
+    saturated = np.isinf(totals)
+    value = np.where(saturated, 0, totals)
+    return pack(Sum, value=value, saturated=saturated, negative=saturated & (totals < 0))
+
+
+def totals(words: Words) -> Array:
+    """Accumulators as the golden model holds them: whole numbers, or infinity if saturated."""
+    infinity = np.where(unpack(Sum, words, "negative"), -np.inf, np.inf)
+    return np.where(unpack(Sum, words, "saturated"), infinity, unpack(Sum, words, "value"))
+
+
+def split(word: int, width: int, size: int) -> list[int]:
+    """The elements, of `size` bits each, of a port of `width` bits."""
+    return [word >> offset & (1 << size) - 1 for offset in range(0, width, size)]
+
+
+def join(elements: Iterable[int], size: int) -> int:
+    return sum(element << size * position for position, element in enumerate(elements))
+
+
+def split_sums(word: int, width: int) -> list[float]:
+    return list(totals(np.array(split(word, width, Sum.size))).tolist())
+
+
+def real(totals: Array, *, integer: bool) -> Array:
+    """What accumulators are worth."""
+    return totals if integer else totals / 2**SUM_POINT
+
+
+def show_half(bits: int) -> str:
+    return f"0x{bits:04x} ({np.uint16(bits).view(np.float16).item()!r})"
+
+
+def show_total(total: float, *, integer: bool) -> str:
+    if np.isinf(total):
+        return f"saturated ({total})"
+    return f"0x{int(total) & 0xFFFF_FFFF:08x} ({int(total) if integer else total / 2**SUM_POINT})"

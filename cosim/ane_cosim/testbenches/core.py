@@ -1,0 +1,36 @@
+"""One core. It fetches a task's coefficient blocks, decodes them, and its lanes do the sums."""
+
+from typing import Any
+
+import cocotb
+import numpy as np
+
+from ane_cosim.tb import CoreTB, random_convolution
+from ane_golden import convolution
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def decoded_convolution(dut: Any) -> None:
+    """Small whole numbers, so that the sums are those of any other convolution."""
+    tb = await CoreTB.start(dut)
+    x, weights = tb.rng.integers(-9, 9, (2, 5, 6)), tb.rng.integers(-9, 9, (3, 2, 3, 3))
+    sums = await tb.run(convolution(x.shape, weights), [x])
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(1, 2))
+    assert (sums[0] == np.einsum("oiyx,irCyx->orC", weights, windows)).all()
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+@cocotb.parametrize(data=["infinities", "int8"], sparse=[False, True])
+async def strided_blocks(dut: Any, data: str, sparse: bool) -> None:
+    tb = await CoreTB.start(dut, idle=0.2)
+    options = {"channels": 5, "inputs": 2, "pixels": tb.driver.config.lanes + 1}
+    await tb.run(*random_convolution(tb.rng, data, stride=2, sparse=sparse, **options))
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+@cocotb.parametrize(groups=[2, 4])
+async def grouped_convolution(dut: Any, groups: int) -> None:
+    """With a table ahead of the weights in each block. Four groups make it depthwise."""
+    tb = await CoreTB.start(dut)
+    x, weights = tb.rng.normal(size=(4, 3, 3)), tb.rng.normal(size=(4, 4 // groups, 2, 2))
+    await tb.run(convolution(x.shape, weights, tb.rng.normal(size=4), "tanh", groups=groups), [x])

@@ -1,0 +1,68 @@
+"""The whole engine, of any size, between cocotbext-axi's models of a host and a DRAM."""
+
+from dataclasses import replace
+from typing import Any
+
+import cocotb
+import numpy as np
+
+from ane_cosim.tb import EngineTB, request_for
+from ane_golden import Builder, Fault, Program, convolution, place
+from ane_golden.generator import faulting_case
+
+
+def doubling() -> Program:
+    return convolution((1, 1, 3), [[[[2]]]])
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+@cocotb.parametrize(idle=[0, 0.5], backpressure=[0, 0.5])
+async def padded_convolution(dut: Any, idle: float, backpressure: float) -> None:
+    tb = await EngineTB.start(dut, idle=idle, backpressure=backpressure)
+    x, weights = tb.rng.normal(size=(2, 3, 4)), tb.rng.normal(size=(5, 2, 3, 3))
+    result = await tb.run(convolution(x.shape, weights, activation="relu", padding=1), [x])
+    assert result.counters[0].macs == weights.size * 3 * 4
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def tasks_pass_results_on_in_l2(dut: Any) -> None:
+    """One doorbell, three descriptors, and only the last result reaches the DRAM."""
+    tb = await EngineTB.start(dut)
+    b, shape = Builder(), (1, 2, 2)
+    x, tripled, rectified = b.input("x", shape), b.l2(shape), b.l2(shape)
+    b.convolve(x, tripled, [[[[3]]]])
+    b.copy(tripled, rectified, activation="relu")
+    b.elementwise(rectified, x, b.output("y", shape))
+    result = await tb.run(b.program(), {"x": [[1, -2], [3, -4]]})
+    assert result.outputs["y"].ravel().tolist() == [4, -2, 12, -4]
+    assert [counters.result_bytes > 0 for counters in result.counters] == [False, False, True]
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def sums_saturate_as_on_an_m1(dut: Any) -> None:
+    tb = await EngineTB.start(dut)
+    x = np.tile([16376, 16384, -16384, -16400], (2, 1, 1))
+    result = await tb.run(convolution(x.shape, np.ones((1, 2, 1, 1))), [x])
+    assert result.outputs["out0"].ravel().tolist() == [32752, np.inf, -32768, -np.inf]
+    assert result.counters[0].saturated == 2
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def the_lowest_priority_number_runs_first(dut: Any) -> None:
+    tb = await EngineTB.start(dut)
+    image = place(doubling(), [[1, 2, 3]])
+    requests = [replace(request_for(image), queue=q, priority=9 - q) for q in (1, 5)]
+    record = await tb.check(image.memory, requests)
+    assert [event.queue for event in record.events] == [5, 1]
+
+
+@cocotb.test(timeout_time=10, timeout_unit="ms")
+@cocotb.parametrize(fault=[fault for fault in Fault if fault])
+async def a_fault_stops_only_its_own_program(dut: Any, fault: Fault) -> None:
+    tb = await EngineTB.start(dut)
+    case = faulting_case(fault, int(tb.rng.integers(1 << 32)), l2_bytes=tb.hardware.l2_bytes)
+    stopped = (await tb.run(case.program, case.inputs, allow_faults=True)).fault
+    assert stopped and (stopped.fault, stopped.task) == (fault, case.fault_task)
+
+    result = await tb.run(doubling(), [[1, 2, 3]])
+    assert result.outputs["out0"].ravel().tolist() == [2, 4, 6]
