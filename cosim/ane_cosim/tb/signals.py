@@ -13,7 +13,6 @@ from cocotb.triggers import ClockCycles
 
 from ane_cosim.sim.pins import CLOCK_NS
 from ane_golden import InputError, MismatchError
-from ane_hdl.verilog.keywords import identifier
 
 Pattern = float | Sequence[int] | Callable[[], Iterable[int]]
 """Which cycles to pause in: a chance for each, a list that repeats, or a generator function."""
@@ -51,8 +50,13 @@ def now() -> str:
     return f"{get_sim_time('ns'):.0f} ns"
 
 
+def _find(dut: Any, name: str) -> Any:
+    """A name that Verilog reserves, as `table` is, ends in an underscore."""
+    return getattr(dut, name, getattr(dut, f"{name}_", None))
+
+
 def has_port(dut: Any, name: str) -> bool:
-    return hasattr(dut, identifier(name))
+    return _find(dut, name) is not None
 
 
 class Port:
@@ -79,8 +83,7 @@ class Port:
 
 
 def _parts(dut: Any, name: str, layout: Any, offset: int) -> Iterator[tuple[Any, int, int]]:
-    if has_port(dut, name):
-        handle = getattr(dut, identifier(name))
+    if (handle := _find(dut, name)) is not None:
         yield handle, offset, len(handle)
     elif isinstance(layout, data.StructLayout):
         for part, field in layout:
