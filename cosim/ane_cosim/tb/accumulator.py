@@ -50,7 +50,7 @@ def accumulator_work(case: Convolution, slots: int) -> Iterator[tuple[Terms, Arr
     """A convolution's terms, `slots` channels at a time, with their flat indices in its arrays."""
     positions = np.arange(case.total.size).reshape(case.total.shape)
     start = np.where(case.is_start, case.aligned, 0)
-    for low in range(0, positions.shape[2], slots):
+    for low in range(0, case.total.shape[2], slots):
         batch = positions[..., low : low + slots]
         _, step, slot = np.indices(batch.shape).reshape(3, -1)
         own = batch.ravel()

@@ -1,6 +1,7 @@
 """Both of the engine's buses, on cocotbext-axi's models."""
 
 import logging
+import math
 import warnings
 from collections.abc import Awaitable
 from dataclasses import dataclass
@@ -44,8 +45,8 @@ class RegisterBus:
         self.limit(PATIENCE)
 
     def limit(self, cycles: int) -> None:
-        """Let `pause` wait for so many cycles in all, from now."""
-        self._limit, self._deadline = cycles, get_sim_time("ns") + cycles * CLOCK_NS
+        """Let `pause` wait for so many cycles in all."""
+        self._limit, self._deadline = cycles, math.inf
 
     async def read(self, address: int) -> int:
         reply = await self._access(address, self.master.read(address, 4))
@@ -55,6 +56,7 @@ class RegisterBus:
         await self._access(address, self.master.write(address, value.to_bytes(4, "little")))
 
     async def pause(self) -> None:
+        self._deadline = min(self._deadline, get_sim_time("ns") + self._limit * CLOCK_NS)
         if get_sim_time("ns") > self._deadline:
             raise LimitReached(f"the engine was still busy at its limit of {self._limit} cycles")
         await select(Timer(_POLL_CYCLES * CLOCK_NS, "ns"), RisingEdge(self._irq))
@@ -105,7 +107,7 @@ class EngineDriver:
         self.dram.read_if.target = self.dram.write_if.target = space
         if job.reset:
             await signals.reset(self.dut)
-        self.bus.limit(job.cycle_limit + PATIENCE)
+        self.bus.limit(job.cycle_limit)
         seconds = await submit_and_wait(self.host, job)
         if not self._irq.read():
             raise MismatchError("the engine finished without raising its interrupt")

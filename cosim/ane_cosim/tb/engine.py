@@ -1,13 +1,19 @@
 """The engine's testbench."""
 
+import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from cocotb.task import current_task
 
 from ane_cosim.cycle_limit import default_cycle_limit
+from ane_cosim.diagnosis import explain_trace
 from ane_cosim.driver import FaultRecord, Hardware, Request, TaskCounters
+from ane_cosim.errors import LimitReached
 from ane_cosim.host import DramTiming, HostJob, Record
 from ane_cosim.runner import check_l2
 from ane_cosim.scoreboard import Prediction, compare, predict
@@ -16,10 +22,16 @@ from ane_cosim.tb import signals
 from ane_cosim.tb.axi import BurstMonitor, EngineDriver
 from ane_cosim.tb.signals import Pattern
 from ane_cosim.tb.unit import AGREED, log
-from ane_golden import Machine, Memory, MismatchError, Program, place
+from ane_cosim.tracing.cocotb_monitor import EngineTracer
+from ane_cosim.tracing.request import Tracing
+from ane_golden import InputError, Machine, Memory, MismatchError, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
+
+_EVERY_LANE_UP_TO = 64
+_HANG_CYCLES = 10_000
+"""How much of a job that hung is run again."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +72,8 @@ class EngineTB:
     """What the engine's registers say that it is."""
     monitor: BurstMonitor
     scoreboard: EngineScoreboard
+    diagnose = True
+    """After a mismatch, run this test's jobs again with a trace, to find the unit and the cycle."""
 
     def __init__(self, dut: Any) -> None:
         self.dut, self.driver = dut, EngineDriver(dut)
@@ -67,12 +81,21 @@ class EngineTB:
         """Follows cocotb's seed."""
         self.jobs: list[HostJob] = []
         """Everything that this testbench has run."""
+        self._tracer: EngineTracer | None = None
 
     @classmethod
-    async def start(cls, dut: Any, *, idle: Pattern = 0, backpressure: Pattern = 0) -> Self:
+    async def start(
+        cls,
+        dut: Any,
+        *,
+        idle: Pattern = 0,
+        backpressure: Pattern = 0,
+        waves: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Start the clock, reset the engine and enable it.
 
         `idle` holds back each `valid` that goes to the engine, and `backpressure` each `ready`.
+        `waves` is a file, or a `Tracing`, for a trace that `anesim waves` reads.
         """
         tb = cls(dut)
         tb.driver.stall(idle, backpressure)
@@ -83,6 +106,8 @@ class EngineTB:
         await tb.driver.host.enable()
         tb.scoreboard = _scoreboards.setdefault(dut._path, EngineScoreboard(tb.hardware.l2_bytes))
         tb.scoreboard.machine.reset()
+        if waves is not None:
+            tb._tracer = EngineTracer(dut, waves, tb.hardware, tb.scoreboard.machine.l2)
         return tb
 
     @property
@@ -139,8 +164,42 @@ class EngineTB:
             held=len(requests) > 1,
         )
         self.jobs.append(replace(job, reset=not self.jobs))
-        record = await self.driver.send(job)
-        self.scoreboard.check(prediction, record)
+        if self._tracer:
+            _note(self._tracer, self.jobs[-1])
+        try:
+            record = await self.driver.send(job)
+            self.scoreboard.check(prediction, record)
+        except MismatchError as error:
+            if self._tracer or self.diagnose:
+                raise type(error)(f"{error}\n{await self._explain(error)}") from None
+            raise
+        if self._tracer:
+            self._tracer.save()
         if prediction.faults and not allow_faults:
             raise prediction.faults[0].error
         return record
+
+    async def _explain(self, error: MismatchError) -> str:
+        if self._tracer:
+            return explain_trace(self._tracer.save())
+        log.error("%s. Running it again with a trace", error)
+        name = re.sub(r"\W+", "-", current_task().get_name().removeprefix("Test "))
+        few = self.hardware.cores * self.hardware.lanes <= _EVERY_LANE_UP_TO
+        request = Tracing(f"{name}-failure.vcd", "all" if few else "core0.lane0")
+        await signals.reset(self.dut)
+        try:
+            tracer = EngineTracer(self.dut, request, self.hardware)
+        except InputError as refusal:
+            return f"It could not be run again with a trace: {refusal}"
+        with suppress(MismatchError):
+            for job in self.jobs:
+                hung = job is self.jobs[-1] and isinstance(error, LimitReached)
+                limit = min(job.cycle_limit, _HANG_CYCLES) if hung else job.cycle_limit
+                _note(tracer, job)
+                await self.driver.send(replace(job, cycle_limit=limit))
+        return explain_trace(tracer.close())
+
+
+def _note(tracer: EngineTracer, job: HostJob) -> None:
+    memory = Memory(np.frombuffer(job.image, np.uint8), job.base)
+    tracer.note(memory, sorted(job.requests, key=Request.rank), reset=job.reset)

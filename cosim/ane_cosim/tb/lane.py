@@ -76,7 +76,8 @@ def lane_work(case: Convolution, slots: int, macs: int) -> Iterator[tuple[Produc
         batch = positions[..., low : low + slots]
         even, odd = batch[..., 0::2], batch[..., 1::2]
         # Two MACs share one activation, so they can take only channels with the same inputs.
-        paired = integer and macs == 2 and np.array_equal(*map(case.activation.take, (even, odd)))
+        shared = np.array_equal(case.activation.take(even), case.activation.take(odd))
+        paired = integer and macs == 2 and shared
         _, step, slot = np.indices((even if paired else batch).shape).reshape(3, -1)
         own = [even.ravel(), odd.ravel()] if paired else [batch.ravel()]
         products = Products(
@@ -136,7 +137,7 @@ class LaneTB(UnitTB):
                 for scoreboard, positions in zip(self.scoreboards, own, strict=False)
             ]
             _, *seen = await gather(self.driver.send(products), *checks)
-            totals.put(own, seen)
+            totals.put(own, np.array(seen))
         return case.by_element(wires.real(totals, integer=case.task.integer_mode))
 
     async def dot(
