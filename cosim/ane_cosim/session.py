@@ -48,13 +48,7 @@ def check_own_verilog(
 
 
 def request_for(image: Image) -> Request:
-    submission = image.submission
-    return Request(
-        address=submission.address,
-        words=submission.words,
-        tasks=submission.tasks,
-        bars=submission.bars,
-    )
+    return Request.of(image.submission)
 
 
 @dataclass(frozen=True)
@@ -96,7 +90,7 @@ class Session:
             paths = tuple(path.absolute() for path in as_paths(verilog))
             self._design = replace(self._design, own_verilog=paths)
         self._simulation: Simulation | None = None
-        self._machine = Machine(config.l2_bytes)
+        self._machine = self._fresh_machine()
         self._l2_known = True
 
     @property
@@ -177,6 +171,9 @@ class Session:
             self._l2_known = False
         return Checked(prediction, record, mismatch)
 
+    def _fresh_machine(self) -> Machine:
+        return Machine(self.config.l2_bytes, m4_decoder=self.config.m4_decoder)
+
     def _check_size(self, memory: Memory) -> None:
         most = min(STORAGE_WORDS[self.simulator.name] * self.config.bus_bytes, MAX_IMAGE_BYTES)
         if len(memory.data) > most:
@@ -188,7 +185,7 @@ class Session:
     def close(self, *, keep_waves: bool = True) -> None:
         """Stop the simulator and write the waveform. A later job starts a new simulator."""
         simulation, self._simulation = self._simulation, None
-        self._machine, self._l2_known = Machine(self.config.l2_bytes), True
+        self._machine, self._l2_known = self._fresh_machine(), True
         if simulation is not None:
             simulation.close(keep_waves=keep_waves)
 
