@@ -144,8 +144,9 @@ def test_a_corrupted_file_runs_or_is_refused(kind, data):
         )
     with suppress(InputError):
         program = parse_program(bytes(content))
-        assert disassemble(program).count("\ntask ") == program.task_count
+        listing = disassemble(program, fields=True)
         assert len(run_program(program, [X])) == len(program.outputs)
+        assert listing.count("\ntask ") == program.task_count
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Programs from Apple's compiler and readings from real chips, from the folder ANESIM_CORPUS."""
+"""Programs from Apple's compiler, and readings from real chips."""
 
 import csv
 from pathlib import Path
@@ -9,59 +9,57 @@ import pytest
 from ane_cosim.benches import corpus, wires
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import require
+from ane_cosim.corpus import Reference, program_files
 from ane_golden import Builder, Program, load_program
 from ane_golden.fp16 import Array
-from ane_golden.regmap.modes import PlanarOp
+from ane_golden.regmap.modes import Generation, PlanarOp
 
-pytestmark = corpus.needed
-
-# Inputs, in the program's order, and the value of every output element. conv, relu, sigmoid, sum
-# and gemm were read on an M1 (tinygrad, allbilly); the others follow from their weights.
-_CONTAINER_RESULTS: dict[str, tuple[list[object], object]] = {
-    "conv": ([np.reshape([1, 2, 3], (3, 1, 1))], 12),
-    "conv_bias": ([np.reshape([1, 2, 3], (3, 1, 1))], 19),
-    "relu": ([np.resize([-3, 5], 77)], np.resize([0, 5], 77)),
-    "sigmoid": ([3], 0.95263671875),
-    "sum": ([1, 2], 3),
-    "mul": ([3, 2], 6),
-    "mul_macos26": ([3, 2], 6),
-    "gemm": ([1], 0),
-}
+_SMALL_OPERATIONS, _SMALL_ELEMENTS = 5_000_000, 300_000
 
 
-def _require_bits(hardware: Array, reference: Array) -> None:
-    ours, theirs = (array.astype("<f2").view("<u2").ravel() for array in (hardware, reference))
-    wires.require_equal(ours, theirs, ["element"], wires.show_half, source="reference")
+def _cases(name: str) -> list[object]:
+    cases: list[object] = [pytest.param(p, id=p.name) for p in program_files(name).values()]
+    reason = "`anesim corpus fetch` gets some of Apple's programs, and ANESIM_CORPUS can name more"
+    return cases or [pytest.param(None, id="missing", marks=pytest.mark.skip(reason))]
 
 
+def _check(path: Path, engine: EngineBench) -> None:
+    reference = Reference.load(path)
+    reference.check(engine.run(reference.program, reference.inputs))
+
+
+def _check_if_small(path: Path, engine: EngineBench) -> None:
+    program = load_program(path)
+    if program.generation == Generation.M4 and not engine.session.config.m4_decoder:
+        pytest.skip("this configuration has no M4 decoder")
+    tasks = program.tasks()
+    elements = sum(tensor.size for task in tasks for tensor in task.tensors().values())
+    if elements > _SMALL_ELEMENTS or sum(task.operations for task in tasks) > _SMALL_OPERATIONS:
+        pytest.skip("some of Apple's programs are long; `anesim corpus run` runs them")
+    _check(path, engine)
+
+
+@corpus.needed
 @pytest.mark.parametrize("path", corpus.files("programs/*.anec"))
 def test_program(path: Path, engine: EngineBench) -> None:
-    program = load_program(path)
-    with np.load(path.with_suffix(".npz")) as data:
-        [result] = engine.run(program, [data[port.name] for port in program.inputs]).values()
-        if "out0" in data:
-            _require_bits(result, data["out0"])
-        else:
-            error = abs(result.astype(np.float64) - data["ideal"].reshape(result.shape))
-            within = error <= np.broadcast_to(data["tolerance"], result.shape)
-            require(within.all(), f"{np.count_nonzero(~within)} element(s) are out of tolerance")
+    _check(path, engine)
 
 
-@pytest.mark.parametrize("path", corpus.files("containers/*"))
+@pytest.mark.parametrize("path", _cases("more"))
+def test_further_program(path: Path, engine: EngineBench) -> None:
+    _check_if_small(path, engine)
+
+
+@pytest.mark.parametrize("path", _cases("m4"))
+def test_m4_program(path: Path, engine: EngineBench) -> None:
+    _check_if_small(path, engine)
+
+
+@pytest.mark.parametrize("path", _cases("containers"))
 def test_container(path: Path, engine: EngineBench, rng: np.random.Generator) -> None:
     program = load_program(path)
-    inputs = [array.astype(np.float16) for array in random_inputs(program, rng)]
-    [result] = engine.run(program, inputs).values()
-    if path.stem == "concat":
-        parts = sorted(inputs, key=np.size, reverse=True)
-        _require_bits(result, np.concatenate([part.ravel() for part in parts]) + 0)
-    elif path.stem in _CONTAINER_RESULTS:
-        values, expected = _CONTAINER_RESULTS[path.stem]
-        inputs = [
-            np.resize(np.array(v), p.shape) for v, p in zip(values, program.inputs, strict=True)
-        ]
-        [result] = engine.run(program, inputs).values()
-        _require_bits(result, np.resize(np.array(expected), result.shape))
+    engine.run(program, random_inputs(program, rng))
+    _check(path, engine)
 
 
 def _halves(text: str) -> Array:
@@ -84,6 +82,7 @@ def _reading(row: dict[str, str]) -> tuple[Program, list[Array]]:
     return builder.program(), [x, w]
 
 
+@corpus.needed
 @pytest.mark.parametrize("op", ["dot", "add", "sub", "mul"])
 def test_silicon(op: str, engine: EngineBench) -> None:
     with (corpus.FOLDER / "silicon.csv").open(newline="") as file:
