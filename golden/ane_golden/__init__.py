@@ -17,10 +17,19 @@ from ane_golden.files import load_program, parse_program, save_program
 from ane_golden.image import Image, place, run_program
 from ane_golden.inputs import InputWarning, load_array
 from ane_golden.layers import convolution
+from ane_golden.m4.conversion import to_m4
 from ane_golden.machine import Machine, TaskRun
 from ane_golden.memory import Memory, Submission
 from ane_golden.program import Port, Program
-from ane_golden.regmap.modes import Fault, FinalFunction, Format, PlanarOp, Reduction
+from ane_golden.regmap.modes import (
+    Fault,
+    FinalFunction,
+    Format,
+    Generation,
+    Padding,
+    PlanarOp,
+    Reduction,
+)
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor
 
@@ -30,6 +39,7 @@ __all__ = [
     "Fault",
     "FinalFunction",
     "Format",
+    "Generation",
     "Image",
     "InputError",
     "InputWarning",
@@ -37,6 +47,7 @@ __all__ = [
     "Machine",
     "Memory",
     "MismatchError",
+    "Padding",
     "PlanarOp",
     "Port",
     "Program",
@@ -61,5 +72,6 @@ __all__ = [
     "place",
     "run_program",
     "save_program",
+    "to_m4",
     "write_atomically",
 ]

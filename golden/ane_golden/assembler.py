@@ -1,5 +1,7 @@
 """The builder's lower half: it hands out memory, and links finished tasks into a program."""
 
+import hashlib
+import io
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack
@@ -7,13 +9,17 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ane_golden.checks import check_size, check_task
+from ane_golden.checks import check_chain, check_size, check_task
+from ane_golden.coefficients import blocks_of
+from ane_golden.conversions import stored_as
+from ane_golden.descriptor import EXTENDED_SLOT, FIELDS
 from ane_golden.errors import InputError, TaskFault
-from ane_golden.fp16 import Array
+from ane_golden.m4.decoder import decode_task
+from ane_golden.m4.encoder import encode_task, link_tasks
 from ane_golden.program import CONSTANT_BAR, FIRST_PORT_BAR, SCRATCH_BAR, Port, Program
-from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT, Format
+from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT, INTERLEAVES, Format, Generation
 from ane_golden.task import Task
-from ane_golden.tensor import DTYPES, Shape, Strides, Tensor, align
+from ane_golden.tensor import Shape, Strides, Tensor, align
 
 _DESCRIPTOR_ALIGNMENT = 256
 
@@ -25,6 +31,10 @@ class Storage(TypedDict, total=False):
     transposed: bool
     zero_point: int
     strides: Strides
+    interleave: int
+    """1, 2, 4 or 8, for FP16 in scratch or among the constants."""
+    fp32: bool
+    """M4 only: FP32 in DRAM, which the engine converts."""
 
 
 def check_options(given: Iterable[str], known: Collection[str]) -> None:
@@ -32,21 +42,6 @@ def check_options(given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             raise InputError(f"unknown option {name!r}; the options are: {', '.join(known)}")
-
-
-def stored_as(values: ArrayLike, dtype: np.dtype[Any], what: str) -> Array:
-    """Convert numbers, refusing any that the type cannot hold."""
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what} must be numbers, not {array.dtype}")
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = array.astype(dtype)
-    lost = np.isinf(converted) & np.isfinite(array) if dtype.kind == "f" else converted != array
-    if lost.any():
-        raise InputError(f"{what}: {array[lost].flat[0]} does not fit in {dtype}; rescale it")
-    return converted
 
 
 def as_nchw(shape: Sequence[int]) -> Shape:
@@ -83,11 +78,12 @@ class Assembler:
     Ports have provisional BARs until `program` puts the outputs first.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, generation: Generation = Generation.M1) -> None:
+        self.generation = Generation(generation)
         self.tasks: list[Task] = []
         self._inputs: list[Port] = []
         self._outputs: list[Port] = []
-        self._constants = bytearray()
+        self._constants = io.BytesIO()
         self._constant_offsets: dict[bytes, int] = {}
         self._ends: dict[int | None, int] = {}
 
@@ -120,39 +116,53 @@ class Assembler:
         """A tensor in L2, after everything used there so far."""
         return self._allocate(None, shape, storage)
 
+    def chained(self, shape: Sequence[int]) -> Tensor:
+        """A result that goes straight to the next task, through neither DRAM nor L2.
+
+        The cores can feed an element-wise task in this way, and an element-wise task a copy.
+        """
+        return Tensor(None, 0, as_nchw(shape), (0, 0, 0), chained=True)
+
     def constant(self, values: ArrayLike, **storage: Unpack[Storage]) -> Tensor:
         """A tensor among the constants."""
-        array = stored_as(values, DTYPES[storage.get("format", Format.FP16)], "a constant")
-        tensor = _new_tensor(CONSTANT_BAR, array.shape, storage)
+        tensor = _new_tensor(CONSTANT_BAR, np.shape(values), storage)
         data = np.zeros(tensor.span, np.uint8)
-        tensor.view(data)[...] = array
+        tensor.write(stored_as(values, tensor.dtype, "a constant"), data)
         return replace(tensor, offset=self.constant_bytes(data.tobytes()))
 
     def constant_bytes(self, data: bytes) -> int:
         """Add bytes to the constants, once however often they are given; return their offset."""
-        if data not in self._constant_offsets:
-            self._constant_offsets[data] = len(self._constants)
-            self._constants += data + bytes(-len(data) % DMA_ALIGNMENT)
-        return self._constant_offsets[data]
+        digest = hashlib.sha256(data).digest()
+        if digest not in self._constant_offsets:
+            self._constant_offsets[digest] = self._constants.tell()
+            self._constants.writelines([data, bytes(-len(data) % DMA_ALIGNMENT)])
+        return self._constant_offsets[digest]
 
     def add(self, task: Task) -> Task:
         """Append a task, refusing one that the engine would."""
         try:
             check_task(task)
+            check_chain(self.tasks[-1] if self.tasks else None, task, last=False)
+            if self.generation == Generation.M4:
+                decode_task(encode_task(task))
+            elif any(task.words[EXTENDED_SLOT:]):
+                name = next(n for n in task.nonzero_fields() if FIELDS[n][2] >= EXTENDED_SLOT)
+                raise InputError(f"only the M4 has {name}; use Builder(generation=Generation.M4)")
         except TaskFault as fault:
             raise fault.at(len(self.tasks)) from None
         check_size(task, len(self.tasks))
         for tensor in task.tensors().values():
             self._reserve(tensor.bar, tensor.end)
-        if task.reads_coefficients:
-            blocks = zip(task.per_core("coeff_base"), task.per_core("coeff_size"), strict=True)
-            self._reserve(task.kernel_bar, max(base + size for base, size in blocks))
+        for block in blocks_of(task):
+            self._reserve(task.kernel_bar, block.offset + block.size)
         self.tasks.append(task)
         return task
 
     def program(self, metadata: Mapping[str, Any] | None = None) -> Program:
         if not self.tasks:
             raise InputError("a program needs at least one task")
+        if self.tasks[-1].chains_result:
+            raise InputError("the last task chains its result, and no task follows to take it")
         ports = [*self._outputs, *self._inputs]
         bars = {port.bar: bar for bar, port in enumerate(ports, FIRST_PORT_BAR)}
         tasks = [task.with_bars(bars) for task in self.tasks]
@@ -162,8 +172,8 @@ class Assembler:
             for bar, end in self._ends.items()
             if bar is not None and bar > CONSTANT_BAR
         }
-        descriptors, first_bytes = link(tasks)
-        constants = bytes(self._constants)
+        descriptors, first_bytes = (link_tasks if self.generation == Generation.M4 else link)(tasks)
+        constants = self._constants.getvalue()
         return Program(
             descriptors,
             first_bytes,
@@ -173,6 +183,7 @@ class Assembler:
             inputs,
             outputs,
             metadata or {},
+            generation=self.generation,
         )
 
     def _port(
@@ -188,6 +199,8 @@ class Assembler:
             raise InputError(
                 f"a program has at most {BAR_COUNT - FIRST_PORT_BAR} inputs and outputs"
             )
+        if storage.get("interleave", 1) != 1:
+            raise InputError("an input or output cannot be interleaved; copy through scratch")
         tensor = self._allocate(bar, shape, storage)
         ports.append(
             Port(name, tensor, tuple(map(int, shape if user_shape is None else user_shape)))
@@ -206,6 +219,8 @@ class Assembler:
 
 def _new_tensor(bar: int | None, shape: Sequence[int], storage: Storage) -> Tensor:
     check_options(storage, Storage.__annotations__)
+    if storage.get("interleave", 1) not in INTERLEAVES:
+        raise InputError(f"interleave is one of {INTERLEAVES}, not {storage['interleave']!r}")
     tensor = Tensor.packed(
         bar,
         0,
@@ -213,5 +228,7 @@ def _new_tensor(bar: int | None, shape: Sequence[int], storage: Storage) -> Tens
         storage.get("format", Format.FP16),
         transposed=storage.get("transposed", False),
         zero_point=storage.get("zero_point", 0),
+        interleave=storage.get("interleave", 1),
+        fp32=storage.get("fp32", False),
     )
     return replace(tensor, strides=storage.get("strides", tensor.strides))

@@ -1,102 +1,83 @@
 """Building a program task by task: one method for each kind of task."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypedDict, Unpack
+from math import prod
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ane_golden import tables
 from ane_golden.activation import Table
-from ane_golden.addressing import source_fields, task_between, with_blocks
-from ane_golden.assembler import Assembler, as_nchw, check_options, stored_as
+from ane_golden.addressing import with_blocks
+from ane_golden.assembler import Assembler, as_nchw, check_options
 from ane_golden.checks import check_modes, check_size
-from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
+from ane_golden.coefficients import Coefficients, bias_dtype, blocks_of, pack_coefficients
+from ane_golden.conversions import single_bits, stored_as, stored_scale, warn_of_nans
+from ane_golden.core_options import (
+    Activation,
+    CoreOptions,
+    Pair,
+    StoredKernel,
+    as_pair,
+    core_task,
+    log2_up,
+    prescaled,
+    window_fields,
+)
 from ane_golden.errors import InputError
 from ane_golden.fp16 import Array
-from ane_golden.program import CONSTANT_BAR
+from ane_golden.planar_options import (
+    PlanarOptions,
+    PoolOptions,
+    constant_field,
+    one_source_task,
+    with_operation,
+)
+from ane_golden.program import CONSTANT_BAR, SCRATCH_BAR
 from ane_golden.regmap.modes import (
+    DMA_ALIGNMENT,
+    INTERLEAVES,
     LOGICAL_CORES,
-    MAX_OCG_SIZE,
+    PALETTE_INDEX_BITS,
     FinalFunction,
     Format,
-    Nonlinear,
+    Generation,
     OpMode,
-    PlanarOp,
+    Padding,
     Reduction,
-    SecondOperand,
     TaskType,
 )
 from ane_golden.task import Task
-from ane_golden.tensor import DTYPES, Shape, Tensor
+from ane_golden.tensor import DTYPES, Shape, Tensor, align
 
-Pair = tuple[int, int]
-Activation = str | Table | Sequence[Table] | None
-"""Nothing, "relu", a name in `tables.NAMED`, a table, or a table for each logical core."""
-
-_FP16 = DTYPES[Format.FP16]
-
-
-@dataclass(frozen=True)
-class StoredKernel:
-    """Dense blocks that are already in memory, such as those that an earlier task writes.
-
-    `shape` is the inputs, rows and columns of one output channel's kernel. Logical core i has
-    `sizes[i]` bytes at `bases[i]` from BAR `bar`.
-    """
-
-    bar: int
-    bases: Sequence[int]
-    sizes: Sequence[int]
-    shape: tuple[int, int, int]
-    format: Format = Format.FP16
-    has_biases: bool = False
-
-
-class CoreOptions(TypedDict, total=False):
-    """What every task on the cores takes. Pairs are (rows, columns); padding is (top, left)."""
-
-    stride: int | Pair
-    padding: int | Pair
-    acc_bias: float
-    scale: float
-    shift: int
-    activation: Activation
-    source_relu: bool
-    keep: Tensor | None
-    """Where in L2 to leave a copy of a source that comes by DMA."""
-    in_shape: Sequence[int]
-    """The shape that the source is broadcast to."""
-    active_ne: int
-    ocg_size: int
-
-
-class PlanarOptions(TypedDict, total=False):
-    """What every planar task takes, in the order that it applies."""
-
-    keep: Tensor | None
-    relu_a: bool
-    relu_b: bool
-    negate_a: bool
-    negate_b: bool
-    op: PlanarOp
-    scale: float
-    bias: float
-    absolute: bool
-    relu: bool
+__all__ = [
+    "Activation",
+    "Builder",
+    "CoreOptions",
+    "Pair",
+    "PlanarOptions",
+    "PoolOptions",
+    "StoredKernel",
+    "as_pair",
+]
 
 
 class Builder(Assembler):
     """Each method appends one task, sized by its result, and returns it.
 
     A source axis of length 1 is broadcast. With `junk`, the coefficient bytes that the engine
-    must skip are random instead of zero.
+    must skip are random instead of zero. A NaN among the weights is refused, but an FP16 array is
+    taken bit for bit: there a NaN draws a warning, unless `any_bits` says that it is meant.
     """
 
-    def __init__(self, *, junk: np.random.Generator | None = None) -> None:
-        super().__init__()
-        self._junk = junk
+    def __init__(
+        self,
+        *,
+        junk: np.random.Generator | None = None,
+        generation: Generation = Generation.M1,
+        any_bits: bool = False,
+    ) -> None:
+        super().__init__(generation)
+        self._junk, self._any_bits = junk, any_bits
 
     def convolve(
         self,
@@ -109,36 +90,93 @@ class Builder(Assembler):
         unicast: bool = False,
         sparse: bool | None = None,
         mask_only: bool = False,
+        palette: bool = False,
+        weight_format: Format | None = None,
+        small_source: bool = True,
+        window: int | Pair | None = None,
         **options: Unpack[CoreOptions],
     ) -> Task:
         """`weights` is `[groups * channels, inputs, rows, columns]`, or has the groups apart.
 
         With `unicast`, each output channel reads its own inputs. An 8-bit source takes integer
         weights (uint8 if the array is, else int8) and biases, and may take per-channel `scales`.
+        An FP16 source takes any `weight_format`, or a `palette` of 16 FP16 values for each core.
+
+        With `upsample`, weights and biases have `[oy, ox]` after the channels; biases may leave
+        it out. `window` is the kernel that the descriptor states, if `weights` fill the taps by
+        which a stride rounds it up. `small_source` pads sparse chunks to 4 kernels, not 2.
         """
         if isinstance(weights, StoredKernel):
-            if bias is not None or scales is not None or sparse or mask_only:
+            if bias is not None or scales is not None or sparse or mask_only or palette:
                 raise InputError("a stored kernel is dense, and its blocks hold its biases")
-            task, own_tables = self._core_task(source, result, weights.shape, unicast, options)
-            if own_tables:
-                raise InputError("a stored kernel has no table; apply it in a later task")
-            task = task.replace(kernel_format=weights.format, bias_mode=weights.has_biases)
-            return self.add(with_blocks(task, weights.bar, weights.bases, weights.sizes))
+            return self._convolve_stored(source, result, weights, unicast, options)
 
         array = np.asarray(weights)
-        outputs = result.shape[:2]
-        if array.shape[:-3] not in (outputs, (outputs[0] * outputs[1],)):
+        if array.ndim < 4:
             raise InputError(f"weights {array.shape} do not suit a result of {result.shape}")
-        format = Format.FP16
-        if source.format != Format.FP16:
-            format = Format.UINT8 if array.dtype == np.uint8 else Format.INT8
-        task, own_tables = self._core_task(source, result, array.shape[-3:], unicast, options)
+        kernel = (
+            array.shape[-3],
+            *(array.shape[-2:] if window is None else as_pair(window, "window")),
+        )
+        task, own_tables = core_task(source, result, kernel, unicast, options)
+        groups, channels = result.shape[:2]
+        outers = ((groups, channels), (groups * channels,))
+        flat = [(*outer[:-1], outer[-1] * task.spread) for outer in outers]
+        suits = array.shape[:-3] in (*flat, *((*outer, *task.upsample) for outer in outers))
+        if not suits or array.shape[-2:] not in (kernel[1:], task.stored_kernel_shape[3:]):
+            raise InputError(f"weights {array.shape} do not suit a result of {result.shape}")
+
+        if weight_format is None:
+            narrow = Format.UINT8 if array.dtype == np.uint8 else Format.INT8
+            weight_format = Format.FP16 if source.format == Format.FP16 else narrow
         if sparse is None:
-            sparse = mask_only or task.stride_x * task.stride_y > 1
-        task = task.replace(kernel_format=format, sparse=sparse, small_source=sparse)
-        task = task.replace(palette=mask_only, mask_only=mask_only)
-        array = stored_as(array, DTYPES[format], "the weights").reshape(task.kernel_shape)
+            dense_only = palette or (
+                self.generation == Generation.M4 and weight_format != Format.FP16
+            )
+            sparse = mask_only or (task.stride_x * task.stride_y > 1 and not dense_only)
+        task = task.replace(
+            kernel_format=weight_format,
+            sparse=sparse,
+            small_source=sparse and small_source,
+            wide_masks=self.generation == Generation.M4,
+            palette=palette or mask_only,
+            index_width=PALETTE_INDEX_BITS if palette else 0,
+            mask_only=mask_only,
+        )
+        array = stored_as(array, DTYPES[weight_format], "the weights")
+        array = array.reshape(*task.kernel_shape[:3], *array.shape[-2:])
         return self._add_core_task(task, own_tables, options, array, bias, scales)
+
+    def matrix_kernel(self, groups: int, outputs: int, inputs: int) -> StoredKernel:
+        """Scratch for a 1x1 FP16 kernel that a task makes at run time.
+
+        Write its `tensor`, which is a `regrouped` `[groups, outputs, 1, inputs]`, then `convolve`.
+        """
+        as_nchw((groups, outputs, inputs))
+        strided = self.generation == Generation.M4
+        for cores in (count for count in (LOGICAL_CORES, 8, 4, 2, 1) if outputs % count == 0):
+            for together in (n for n in INTERLEAVES[::-1] if outputs % (cores * n) == 0):
+                rounds, chunk = outputs // (cores * together), 2 * together * inputs
+                if rounds > 1 and chunk % DMA_ALIGNMENT and not strided:
+                    continue  # the M1's chunks lie back to back, but a DMA's rows are aligned
+                chunk = align(chunk, DMA_ALIGNMENT)
+                block = groups * rounds * chunk
+                shape = (groups * rounds, cores * together, 1, inputs)
+                tensor = self.scratch(shape, interleave=together, strides=(chunk, block, chunk))
+                self._reserve(SCRATCH_BAR, tensor.offset + cores * block)
+                return StoredKernel(
+                    SCRATCH_BAR,
+                    [tensor.offset + core * block for core in range(cores)],
+                    [chunk if strided else block] * cores,
+                    (inputs, 1, 1),
+                    ocg_size=log2_up(together),
+                    strides=(rounds * chunk, chunk) if strided else None,
+                    tensor=tensor,
+                )
+        raise InputError(
+            f"a kernel of {outputs} outputs and {inputs} inputs cannot be written as a tensor; "
+            "pad the inputs to a multiple of 32, or the outputs to a power of two up to 128"
+        )
 
     def sum(
         self,
@@ -152,7 +190,7 @@ class Builder(Assembler):
         **options: Unpack[CoreOptions],
     ) -> Task:
         """Add up a window over each channel's own `inputs`, or over all channels if None."""
-        task, own_tables = self._window_task(source, result, window, inputs, options)
+        task, own_tables = _window_task(source, result, window, inputs, options)
         return self._add_core_task(task, own_tables, options, None, bias, scales)
 
     def maximum(
@@ -165,21 +203,41 @@ class Builder(Assembler):
         **options: Unpack[CoreOptions],
     ) -> Task:
         """As `sum`, but the largest element; padding is ignored."""
-        task, own_tables = self._window_task(source, result, window, inputs, options)
-        task = task.replace(op_mode=OpMode.MAXIMUM, ocg_size=0 if own_tables else task.ocg_size)
+        task, own_tables = _window_task(source, result, window, inputs, options)
+        ocg_size = 0 if own_tables and not task.strided_kernel else task.ocg_size
+        task = task.replace(op_mode=OpMode.MAXIMUM, ocg_size=ocg_size)
         return self._add_core_task(task, own_tables, options)
 
     def copy(self, source: Tensor, result: Tensor, **options: Unpack[CoreOptions]) -> Task:
         """Move, transpose, pad, convert or activate, keeping the whole FP16 range."""
-        task, own_tables = self._window_task(source, result, (1, 1), 1, options)
+        task, own_tables = _window_task(source, result, (1, 1), 1, options)
         return self._add_core_task(task.replace(op_mode=OpMode.COPY), own_tables, options)
+
+    def product(self, source: Tensor, result: Tensor, **options: Unpack[CoreOptions]) -> Task:
+        """M4 only: channel `c` of the result is channel `2c` of the source times the next."""
+        task, own_tables = _window_task(source, result, (1, 1), 2, options)
+        task = task.replace(op_mode=OpMode.PRODUCT, product=1)
+        return self._add_core_task(task, own_tables, options)
+
+    def pool(
+        self, source: Tensor, result: Tensor, window: int | Pair, **options: Unpack[PoolOptions]
+    ) -> Task:
+        """The maximum over a window, on the planar engine, which is where Apple takes it."""
+        check_options(options, PoolOptions.__annotations__)
+        options.setdefault("padding_mode", Padding.LOWEST)
+        in_shape = (*result.shape[:2], *as_nchw(options.get("in_shape", source.shape))[2:])
+        task = one_source_task(source, in_shape, result, result.shape, options, self.generation)
+        fields = window_fields(as_pair(window, "window"), options)
+        return self.add(
+            task.replace(task_type=TaskType.POOL, reduction=Reduction.MAXIMUM, **fields)
+        )
 
     def elementwise(
         self, a: Tensor, b: Tensor | None, result: Tensor, **options: Unpack[PlanarOptions]
     ) -> Task:
         """`op(a, b) * scale + bias`, where a missing `b` is 0."""
         kind = TaskType.UNARY if b is None else TaskType.BINARY
-        return self.add(_planar_task(kind, a, b, result, result.shape, options))
+        return self.add(self._planar_task(kind, a, b, result, result.shape, options))
 
     def offset_gain(
         self, a: Tensor, rows: Tensor, result: Tensor, **options: Unpack[PlanarOptions]
@@ -187,7 +245,8 @@ class Builder(Assembler):
         """`op(a, offset) * gain`, where `rows` is `[groups, channels, 2, 1]`: offsets, gains."""
         if rows.shape[2:] != (2, 1):
             raise InputError(f"offsets and gains need shape (G, C, 2, 1), not {rows.shape}")
-        return self.add(_planar_task(TaskType.OFFSET_GAIN, a, rows, result, result.shape, options))
+        kind = TaskType.OFFSET_GAIN
+        return self.add(self._planar_task(kind, a, rows, result, result.shape, options))
 
     def reduce(
         self,
@@ -206,70 +265,55 @@ class Builder(Assembler):
             raise InputError(f"a reduction's result needs shape (G, C, 1, 1), not {result.shape}")
         rows, columns = (max(a.shape[axis], (b or a).shape[axis]) for axis in (2, 3))
         kind = TaskType.REDUCE_UNARY if b is None else TaskType.REDUCE_BINARY
-        task = _planar_task(kind, a, b, result, (*result.shape[:2], rows, columns), options)
+        task = self._planar_task(kind, a, b, result, (*result.shape[:2], rows, columns), options)
         return self.add(
             task.replace(
                 reduction=reduction,
-                final_scale=int(stored_as(final_scale, np.dtype("f4"), "final_scale").view("u4")),
-                epsilon=_half(epsilon, "epsilon"),
+                final_scale=single_bits(final_scale, "final_scale"),
                 final_function=final_function,
+                **constant_field("epsilon", epsilon, "epsilon", self.generation),
             )
         )
 
-    def _window_task(
+    def _planar_task(
         self,
-        source: Tensor,
+        kind: TaskType,
+        a: Tensor,
+        b: Tensor | None,
         result: Tensor,
-        window: int | Pair,
-        inputs: int | None,
-        options: CoreOptions,
-    ) -> tuple[Task, list[Table]]:
-        channels = as_nchw(options.get("in_shape", source.shape))[1]
-        kernel = (inputs or channels, *as_pair(window, "window"))
-        task, own_tables = self._core_task(source, result, kernel, inputs is not None, options)
-        return task.replace(kernel_mode=1), own_tables
+        shape: Shape,
+        options: PlanarOptions,
+    ) -> Task:
+        check_options(options, PlanarOptions.__annotations__)
+        task = one_source_task(a, shape, result, shape, options, self.generation)
+        return with_operation(task, kind, b, options)
 
-    def _core_task(
+    def _convolve_stored(
         self,
         source: Tensor,
         result: Tensor,
-        kernel: Sequence[int],
+        kernel: StoredKernel,
         unicast: bool,
         options: CoreOptions,
-    ) -> tuple[Task, list[Table]]:
-        check_options(options, CoreOptions.__annotations__)
-        in_shape = (result.shape[0], *as_nchw(options.get("in_shape", source.shape))[1:])
-        if not unicast and kernel[0] != in_shape[1]:
-            raise InputError(
-                f"the kernel reads {kernel[0]} channels of a source with {in_shape[1]}"
-            )
-        channels = result.shape[1]
-        active_ne = options.get("active_ne", _log2_up(min(channels, LOGICAL_CORES)))
-        ocg_size = 0 if unicast else min(MAX_OCG_SIZE, _log2_up(-(-channels >> active_ne)))
-        nonlinear, own_tables = _activation(
-            options.get("activation"), min(1 << active_ne, channels)
+    ) -> Task:
+        if kernel.ocg_size is not None:
+            options = options | {
+                "ocg_size": kernel.ocg_size,
+                "active_ne": log2_up(len(kernel.bases)),
+            }
+        task, own_tables = core_task(source, result, kernel.shape, unicast, options)
+        if own_tables and not kernel.strides:
+            raise InputError("a stored kernel has no table; apply it in a later task")
+        group_stride, chunk_stride = kernel.strides or (0, 0)
+        task = task.replace(
+            kernel_format=kernel.format,
+            bias_mode=kernel.has_biases,
+            strided_kernel=kernel.strides is not None,
+            kernel_group_stride=group_stride,
+            kernel_chunk_stride=chunk_stride,
         )
-        stride = as_pair(options.get("stride", 1), "stride")
-        padding = as_pair(options.get("padding", 0), "padding")
-        task = task_between(source, in_shape, options.get("keep"), result, result.shape).replace(
-            cores_transposed=result.transposed,
-            source1_relu=options.get("source_relu", False),
-            kernel_height=kernel[1],
-            kernel_width=kernel[2],
-            stride_y=stride[0],
-            stride_x=stride[1],
-            pad_y=padding[0],
-            pad_x=padding[1],
-            unicast=unicast,
-            unicast_channels=kernel[0] if unicast else 1,
-            active_ne=active_ne,
-            ocg_size=options.get("ocg_size", ocg_size),
-            nonlinear_mode=nonlinear,
-            acc_bias=_half(options.get("acc_bias", 0), "acc_bias"),
-            post_scale=_half(_prescaled(options.get("scale", 1), own_tables), "scale"),
-            post_right_shift=options.get("shift", 0),
-        )
-        return task, own_tables
+        task = self._with_shared_table(task, own_tables)
+        return self.add(with_blocks(task, kernel.bar, kernel.bases, kernel.sizes))
 
     def _add_core_task(
         self,
@@ -281,97 +325,64 @@ class Builder(Assembler):
         scales: ArrayLike | None = None,
     ) -> Task:
         task = task.replace(bias_mode=bias is not None, channel_scales=scales is not None)
-        if not task.reads_coefficients:
+        task = self._with_shared_table(task, own_tables)
+        if not task.reads_blocks:
             return self.add(task)
         check_modes(task.replace(kernel_bar_enable=1))
         check_size(task, len(self.tasks))
         if bias is not None:
-            bias = _per_channel(stored_as(bias, bias_dtype(task), "the biases"), task)
+            bias = _per_kernel(stored_as(bias, bias_dtype(task), "the biases"), task)
         if scales is not None:
             if options.get("scale", 1) != 1:
                 raise InputError("per-channel scales replace `scale`; give one or the other")
-            scales = _per_channel(stored_as(_prescaled(scales, own_tables), _FP16, "scales"), task)
-        blocks = pack_coefficients(
-            task, Coefficients(weights, bias, scales, own_tables), self._junk
-        )
+            scales = _per_kernel(stored_scale(prescaled(scales, own_tables), "scales"), task)
+        if not self._any_bits:
+            for values, what in ((weights, "weights"), (bias, "biases"), (scales, "scales")):
+                warn_of_nans(values, f"the {what} of task {len(self.tasks)}")
+        nominal = weights is None or weights.shape == task.kernel_shape
+        weights, all_taps = (weights, None) if nominal else (None, weights)
+        coefficients = Coefficients(weights, bias, scales, own_tables, all_taps)
+        blocks = pack_coefficients(task, coefficients, self._junk)
+        if task.strided_kernel:
+            task, blocks = _at_even_strides(task, blocks)
+            sizes = [task.kernel_chunk_stride] * len(blocks)
+        else:
+            sizes = [len(block) for block in blocks]
         bases = [self.constant_bytes(block) for block in blocks]
-        return self.add(with_blocks(task, CONSTANT_BAR, bases, [len(block) for block in blocks]))
+        return self.add(with_blocks(task, CONSTANT_BAR, bases, sizes))
+
+    def _with_shared_table(self, task: Task, own_tables: list[Table]) -> Task:
+        if not task.shares_table:
+            return task
+        if len(set(own_tables)) > 1:
+            raise InputError("with a strided kernel, all cores share one table")
+        base = self.constant_bytes(own_tables[0].data)
+        return task.replace(table_bar=CONSTANT_BAR, table_bar_enable=1, table_base=base)
 
 
-def as_pair(value: int | Pair, what: str) -> Pair:
-    array = np.asarray(value)
-    if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
-        raise InputError(f"{what} is one integer, or two for rows and columns, not {value!r}")
-    rows, columns = np.resize(array, 2).tolist()
-    return rows, columns
+def _window_task(
+    source: Tensor, result: Tensor, window: int | Pair, inputs: int | None, options: CoreOptions
+) -> tuple[Task, list[Table]]:
+    channels = as_nchw(options.get("in_shape", source.shape))[1]
+    kernel = (inputs or channels, *as_pair(window, "window"))
+    task, own_tables = core_task(source, result, kernel, inputs is not None, options)
+    return task.replace(kernel_mode=1), own_tables
 
 
-def _log2_up(count: int) -> int:
-    return (count - 1).bit_length()
+def _at_even_strides(task: Task, chunks: list[bytes]) -> tuple[Task, list[bytes]]:
+    """A strided kernel's chunks, laid out as one run of bytes for each core."""
+    size = max(map(len, chunks))
+    rounds = -(-task.out_channels >> task.active_ne + task.ocg_size)
+    task = task.replace(kernel_chunk_stride=size, kernel_group_stride=rounds * size)
+    runs: dict[int, bytearray] = {}
+    for block, chunk in zip(blocks_of(task), chunks, strict=True):
+        run = runs.setdefault(block.core, bytearray())
+        run += bytes(block.offset - len(run)) + chunk.ljust(size, b"\0")
+    return task, [bytes(run) for run in runs.values()]
 
 
-def _half(value: ArrayLike, what: str) -> int:
-    return int(stored_as(value, _FP16, what).view("<u2"))
-
-
-def _per_channel(values: Array, task: Task) -> Array:
-    shape = task.kernel_shape[:2]
-    if values.size not in (1, shape[0] * shape[1]):
-        raise InputError(f"{values.size} biases or scales for {shape[0] * shape[1]} channels")
-    return np.resize(values, shape)
-
-
-def _prescaled(scale: ArrayLike, own_tables: list[Table]) -> ArrayLike:
-    factors = {table.input_scale for table in own_tables} or {1.0}
-    if len(factors) > 1:
-        raise InputError("the tables of one task must have the same input_scale")
-    return scale if factors == {1.0} else np.asarray(scale, np.float64) * factors.pop()
-
-
-def _activation(activation: Activation, cores: int) -> tuple[Nonlinear, list[Table]]:
-    if activation is None or activation == "relu":
-        return Nonlinear.RELU if activation else Nonlinear.NONE, []
-    if isinstance(activation, str):
-        if activation not in tables.NAMED:
-            known = ", ".join(["relu", *tables.NAMED])
-            raise InputError(f"unknown activation {activation!r}; give a table or one of: {known}")
-        activation = tables.NAMED[activation]()
-    if callable(activation) and not isinstance(activation, Table):
-        raise InputError("an activation cannot be a function; make a table with tables.tabulate")
-    own_tables = [activation] * cores if isinstance(activation, Table) else list(activation)
-    if len(own_tables) < cores:
-        raise InputError(f"{len(own_tables)} tables for {cores} logical cores")
-    return Nonlinear.TABLE, own_tables
-
-
-def _planar_task(
-    kind: TaskType,
-    a: Tensor,
-    b: Tensor | None,
-    result: Tensor,
-    shape: Shape,
-    options: PlanarOptions,
-) -> Task:
-    check_options(options, PlanarOptions.__annotations__)
-    task = task_between(a, shape, options.get("keep"), result, shape).replace(
-        task_type=kind,
-        planar_transposed=result.transposed,
-        source1_relu=options.get("relu_a", False),
-        negate_source1=options.get("negate_a", False),
-        planar_op=options.get("op", PlanarOp.ADD),
-        planar_scale=_half(options.get("scale", 1), "scale"),
-        planar_bias=_half(options.get("bias", 0), "bias"),
-        planar_abs=options.get("absolute", False),
-        planar_relu=options.get("relu", False),
-    )
-    if b is None:
-        return task
-    negated = options.get("negate_b", False)
-    return task.replace(
-        source2_dma=not b.in_l2,
-        source2_relu=options.get("relu_b", False),
-        second_operand=SecondOperand.NEGATED_SOURCE if negated else SecondOperand.SOURCE,
-        **source_fields(
-            "source2", b, (*shape[:2], 2, 1) if kind == TaskType.OFFSET_GAIN else shape
-        ),
-    )
+def _per_kernel(values: Array, task: Task) -> Array:
+    shape, channels = task.kernel_shape[:2], task.groups * task.out_channels
+    if values.size not in (1, channels, prod(shape)):
+        raise InputError(f"{values.size} biases or scales for {channels} channels")
+    return np.repeat(values, prod(shape) // values.size).reshape(shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ane_golden import mac
 from ane_golden.coefficients import Coefficients, channel_map, stored_taps
-from ane_golden.fp16 import Array, Bits, Values, extended, operand, relu, round_fp16
+from ane_golden.fp16 import Array, Bits, Overflows, Values, extended, operand, relu, round_fp16
 from ane_golden.regmap.modes import Nonlinear, OpMode
 from ane_golden.task import Task
 from ane_golden.windows import TILE_ELEMENTS, Windows
@@ -60,7 +60,7 @@ class CoreTask:
         planes = read.reshape(self._batches, self._inputs, task.in_height, task.in_width)
         self._windows = Windows(task, planes, self._tap_rows, self._tap_columns)
 
-    def run(self) -> tuple[Bits, int]:
+    def run(self, overflows: Overflows | None = None) -> tuple[Bits, int]:
         """The FP16 results, and how many of their accumulators saturated."""
         task = self.task
         results = np.empty((self._batches, self._kernels, self._windows.pixels), np.uint16)
@@ -82,7 +82,7 @@ class CoreTask:
                 results[b, :, p] = mac.readout(value, task.post_scale, task.post_right_shift)
         by_kernel = results.reshape(*task.out_shape[:2], *task.upsample, *task.out_shape[2:])
         spread = by_kernel.transpose(0, 1, 4, 2, 5, 3).reshape(task.result_shape)
-        return self._activate(spread), saturated
+        return self._activate(spread, overflows or Overflows()), saturated
 
     def dropped_products(self) -> int:
         if not self.task.accumulates or self.task.integer_mode:
@@ -170,14 +170,15 @@ class CoreTask:
             return np.broadcast_to(self.task.post_scale, shape)
         return self.coefficients.scales.view("<u2").reshape(shape)
 
-    def _activate(self, results: Bits) -> Bits:
+    def _activate(self, results: Bits, overflows: Overflows) -> Bits:
         if self.task.nonlinear_mode == Nonlinear.RELU:
-            return relu(results)
+            return overflows.note(relu(results))
+        overflows.note(results)
         if self.task.has_table:
             cores = list(zip(self.coefficients.tables, channel_map(self.task), strict=True))
             for table in set(self.coefficients.tables):
                 own = [c for t, chunks in cores if t == table for chunk in chunks for c in chunk]
-                results[:, own] = table(results[:, own])
+                results[:, own] = overflows.note(table(results[:, own]))
         return results
 
 

@@ -17,7 +17,7 @@ from ane_golden.checks import (
 from ane_golden.coefficients import Coefficients, blocks_of, unpack_coefficients
 from ane_golden.cores import CoreTask, Term
 from ane_golden.errors import InputError, TaskFault
-from ane_golden.fp16 import Array, Bits, narrow_operand, operand, round_fp32
+from ane_golden.fp16 import Array, Bits, Overflows, narrow_operand, operand, round_fp32
 from ane_golden.memory import Memory
 from ane_golden.planar import run_planar
 from ane_golden.regmap.modes import DMA_ALIGNMENT, TABLE_BYTES, Fault, Format
@@ -31,8 +31,8 @@ class TaskRun:
 
     `result` is NCHW, in the result's own type. `saturated` counts saturated accumulators.
 
-    A chained pair runs as one, so its second task counts the MACs and saturations of both, and
-    has the first as its `producer`. The first task's `result` is what it passes on.
+    A chained pair runs as one, so its second task counts the MACs, saturations and overflows of
+    both, and has the first as its `producer`. The first task's `result` is what it passes on.
     """
 
     index: int
@@ -44,6 +44,8 @@ class TaskRun:
     producer: "TaskRun | None" = field(default=None, repr=False)
     sources: tuple[Array | None, ...] = field(default=(), repr=False)
     """Both sources' operand values: after their ReLU, and before broadcasting."""
+    overflowed: int = 0
+    """How many of the task's roundings to FP16 gave an infinity, inner steps included."""
 
     @property
     def macs(self) -> int:
@@ -107,22 +109,33 @@ class Executor:
             nothing = np.zeros(task.result.shape, np.float16)
             self._producer = TaskRun(index, address, task, nothing, 0, None)
             self._producer_fault = fault
-        return replace(self._producer, saturated=0)
+        return replace(self._producer, saturated=0, overflowed=0)
 
     def _compute(self, task: Task, index: int, address: int) -> TaskRun:
         coefficients = load_coefficients(task, self._memory, self._bars)
-        first = self._operands(task.source1, task.source1_relu)
-        second = self._operands(task.source2, task.source2_relu) if task.source2 else None
+        overflows, source2, producer = Overflows(), task.source2, self._producer
+        first = self._operands(task.source1, task.source1_relu, overflows)
+        second = self._operands(source2, task.source2_relu, overflows) if source2 else None
         cores, saturated = None, 0
         if task.on_cores:
             cores = CoreTask(task, np.broadcast_to(first, task.in_shape), coefficients)
-            bits, saturated = cores.run()
+            bits, saturated = cores.run(overflows)
         else:
-            bits = run_planar(task, first, second)
-        saturated += self._producer.saturated if self._producer else 0
+            bits = run_planar(task, first, second, overflows)
+        if producer:
+            saturated += producer.saturated
+            overflows.count += producer.overflowed
         stored = to_stored(bits, task.result)
         return TaskRun(
-            index, address, task, stored, saturated, cores, self._producer, (first, second)
+            index,
+            address,
+            task,
+            stored,
+            saturated,
+            cores,
+            producer,
+            (first, second),
+            overflows.count,
         )
 
     def _check_mapped(self, task: Task) -> None:
@@ -147,8 +160,10 @@ class Executor:
     def _write(self, tensor: Tensor, values: Array) -> None:
         tensor.write(values, *self._bytes_of(tensor))
 
-    def _operands(self, tensor: Tensor, relu: int) -> Array:
+    def _operands(self, tensor: Tensor, relu: int, overflows: Overflows) -> Array:
         stored = self._read(tensor)
+        if tensor.fp32:
+            overflows.note(stored.view("<u2"))
         if tensor.format == Format.FP16:
             values = narrow_operand(stored.view("<u2"))
         else:

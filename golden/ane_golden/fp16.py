@@ -87,6 +87,20 @@ def through_fp16(values: ArrayLike) -> Values:
     return operand(round_fp16(values))
 
 
+class Overflows:
+    """Counts the infinities among the rounded values that pass through it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def note(self, bits: Bits) -> Bits:
+        self.count += int(np.count_nonzero(bits & MAGNITUDE == FP16_INFINITY))
+        return bits
+
+    def through_fp16(self, values: ArrayLike) -> Values:
+        return operand(self.note(round_fp16(values)))
+
+
 def relu(bits: Bits) -> Bits:
     return np.where(bits & SIGN, np.uint16(0), bits)
 

@@ -9,12 +9,12 @@ from ane_golden.fp16 import (
     MAGNITUDE,
     Array,
     Bits,
+    Overflows,
     Values,
     fp32_operand,
     operand,
     relu,
     round_fp16,
-    through_fp16,
 )
 from ane_golden.regmap.modes import (
     FINAL_INTEGER_BITS,
@@ -45,9 +45,11 @@ _LIMB = 2.0**30
 """A term has 88 bits. Cut in three, it can be summed in int64."""
 
 
-def run_planar(task: Task, source1: Array, source2: Array | None) -> Bits:
+def run_planar(
+    task: Task, source1: Array, source2: Array | None, overflows: Overflows | None = None
+) -> Bits:
     """The FP16 results, for sources given as operand values that broadcast to their shapes."""
-    shape = task.out_shape
+    shape, overflows = task.out_shape, overflows or Overflows()
     if task.pools:
         source1 = _pooled(task, source1)
     gain = None
@@ -61,17 +63,19 @@ def run_planar(task: Task, source1: Array, source2: Array | None) -> Bits:
     for group in range(0, shape[0], groups):
         for channel in range(0, shape[1], channels):
             tile = np.s_[group : group + groups, channel : channel + channels]
+            scaled = _prescaled(task, a[tile], overflows)
             if task.reduces:
-                results[tile] = _reduce(task, a[tile], b[tile])
+                results[tile] = overflows.note(_reduce(task, scaled, b[tile]))
             else:
                 gains = None if gain is None else gain[tile]
-                results[tile] = _elementwise(task, a[tile], b[tile], gains)
+                results[tile] = _elementwise(task, scaled, b[tile], gains, overflows)
     return results
 
 
 def reduction_terms(task: Task, source1: Array, source2: Array | None) -> list[int]:
     """What a reducing task makes of each pair of operands, in units of 2^-SUM_FRACTION_BITS."""
-    units = _units(task, *_signed(task, source1, source2)).reshape(-1, 1)
+    a, b = _signed(task, source1, source2)
+    units = _units(task, _prescaled(task, a, Overflows()), b).reshape(-1, 1)
     return list(_exact_sums(task, units, _bias(task)))
 
 
@@ -99,19 +103,24 @@ def _constant(task: Task, name: str) -> float:
     return float(operand(getattr(task, name)))
 
 
+def _prescaled(task: Task, a: Array, overflows: Overflows) -> Array:
+    if task.pre_scale == FP16_ONE:
+        return a
+    return overflows.through_fp16(a * operand([task.pre_scale]))
+
+
 def _combine(task: Task, a: Array, b: Array, rounded: Callable[[Values], Values]) -> Values:
-    if task.pre_scale != FP16_ONE:
-        a = through_fp16(a * operand([task.pre_scale]))
     value = rounded(_OPERATIONS[task.planar_op](a, b, dtype=np.float64))
     return rounded(value * value) if task.planar_op == PlanarOp.SQUARED_SUM else value
 
 
-def _elementwise(task: Task, a: Array, b: Array, gain: Array | None) -> Bits:
+def _elementwise(task: Task, a: Array, b: Array, gain: Array | None, overflows: Overflows) -> Bits:
+    through_fp16 = overflows.through_fp16
     value = _combine(task, a, b, through_fp16)
     if gain is not None:
         value = through_fp16(value * gain)
     value = through_fp16(value * _constant(task, "planar_scale"))
-    bits = round_fp16(value + ldexp(_bias(task), -SUM_FRACTION_BITS))
+    bits = overflows.note(round_fp16(value + ldexp(_bias(task), -SUM_FRACTION_BITS)))
     if task.planar_abs:
         bits &= MAGNITUDE
     if task.planar_relu:

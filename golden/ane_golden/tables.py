@@ -12,6 +12,7 @@ from ane_golden.fp16 import Values, to_bits
 from ane_golden.regmap.modes import (
     LINES_ONLY_K,
     TABLE_BYTES,
+    TABLE_KS,
     TABLE_SEGMENTS,
     Symmetry,
     TableShape,
@@ -85,7 +86,8 @@ def tabulate(
     if fit:
         samples -= np.where(grid == 0, 0, np.convolve(sag, [0.25, 0.25]))
 
-    input_scale = 2.0 ** min(k, 0)
+    stored_k = max(k, min(TABLE_KS[shape]))
+    input_scale = 2.0 ** (k - stored_k)
     ends = [
         math.copysign(_INF, slope * side) if to_bits(abs(slope)) else intercept
         for side, (slope, intercept) in ((-1, left), (1, right))
@@ -93,7 +95,7 @@ def tabulate(
     return pack_table(
         samples,
         shape=shape,
-        k=max(k, 0),
+        k=stored_k,
         symmetry=symmetry,
         clamp_outputs=(ends[0], ends[1]),
         left=(left[0] / input_scale, left[1]),
@@ -103,7 +105,7 @@ def tabulate(
 
 
 def _grid_for(low: float, high: float) -> tuple[TableShape, int]:
-    """A negative k stands for k = 0 behind an input scale."""
+    """A k below the least that a table can have stands for that one, behind an input scale."""
     for k in range(_FINEST_K, _COARSEST_K - 1, -1):
         for shape in LINEAR_SHAPES:
             first = -TABLE_SEGMENTS // 2 * shape
@@ -205,6 +207,48 @@ def reciprocal() -> Table:
     )
 
 
+def log2() -> Table:
+    """-infinity at 0, and 0 for a negative input."""
+    return pack_table(
+        np.log2(0.5 + _STEPS / 64),
+        shape=TableShape.LOG2,
+        k=6,
+        symmetry=Symmetry.ZERO_IF_NEGATIVE,
+        clamps=(0, _INF),
+    )
+
+
+def _unsampled(shape: TableShape, symmetry: Symmetry, ends: Pair) -> Table:
+    (k,) = TABLE_KS[shape]
+    return pack_table(
+        np.zeros_like(_STEPS), shape=shape, k=k, symmetry=symmetry, clamp_outputs=ends
+    )
+
+
+def floor() -> Table:
+    return _unsampled(TableShape.FLOOR, Symmetry.NONE, (-_INF, _INF))
+
+
+def trunc() -> Table:
+    return _unsampled(TableShape.FLOOR, Symmetry.ODD, (-_INF, _INF))
+
+
+def fraction() -> Table:
+    """`x - floor(x)`."""
+    return _unsampled(TableShape.FRACTION, Symmetry.NONE, (0, 0))
+
+
+def sign() -> Table:
+    return pack_table(
+        np.zeros_like(_STEPS),
+        shape=TableShape.POSITIVE,
+        k=LINES_ONLY_K,
+        symmetry=Symmetry.ODD,
+        clamp_outputs=(0, 1),
+        right=(0, 1),
+    )
+
+
 def _lines(left_slope: float, clamps: Pair, clamp_outputs: Pair) -> Table:
     return pack_table(
         np.zeros_like(_STEPS),
@@ -229,5 +273,8 @@ def clip(low: float = 0.0, high: float = 6.0) -> Table:
 
 NAMED: dict[str, Callable[[], Table]] = {
     builder.__name__: builder
-    for builder in (tanh, sigmoid, gelu, silu, exp, exp2, sqrt, rsqrt, reciprocal, leaky_relu, clip)
+    for builder in (
+        *(tanh, sigmoid, gelu, silu, exp, exp2, log2, sqrt, rsqrt, reciprocal, leaky_relu, clip),
+        *(floor, trunc, fraction, sign),
+    )
 }

@@ -202,6 +202,11 @@ class Tensor:
             strides=(strides[0], strides[1], strides[2]),
         )
 
+    def from_column(self, start: int, stop: int) -> Self:
+        """M4 only: part of the dense axis, at any alignment, for a task to write by DMA."""
+        part = self.slice(1 if self.transposed else 3, start, stop)
+        return replace(part, offset=self.offset, first_column=self.first_column + start)
+
     def regrouped(self, groups: int) -> Self:
         """The same channels, divided among another number of groups."""
         old_groups, channels, rows, columns = self.shape
