@@ -35,6 +35,7 @@ from ane_golden import (
     write_atomically,
 )
 from ane_golden.anec import write_anec
+from ane_golden.assembler import link
 from ane_golden.descriptor import EXTENDED_SLOT, FIELDS, encode_packet
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -163,6 +164,25 @@ def test_bad_chains_are_refused_on_loading(program, error, message):
             parse_program(data)
 
 
+def test_a_program_that_never_writes_an_output_is_refused():
+    program = two_tasks()
+    swapped = replace(
+        program, descriptors=link([t.with_bars({4: 5, 5: 4}) for t in program.tasks()])[0]
+    )
+    for data in (without_extension(write_anec(swapped)), as_hwx(swapped)):
+        with pytest.raises(ProgramError, match=r"never writes its output .* but writes an input"):
+            parse_program(data)
+    with pytest.raises(ProgramError, match=r"never writes its output 'y', at BAR 4$"):
+        run_program(replace(program, task_count=1), [X])
+
+
+def test_the_short_header_is_where_libane_looks(tmp_path):
+    save_program(two_tasks(), tmp_path / "p.anec", header_bytes=0x800)
+    assert (tmp_path / "p.anec").read_bytes()[0x800:].startswith(two_tasks().descriptors)
+    with pytest.raises(ProgramError, match="4096 or 2048"):
+        save_program(two_tasks(), tmp_path / "p.anec", header_bytes=0x400)
+
+
 def test_oversized_buffers_and_files_are_refused(tmp_path):
     data = bytearray(FILES["driver's anec"])
     struct.pack_into("<I", data, 40 + 4 * 3, 0xFFFF_FFFF)
@@ -226,6 +246,22 @@ def test_fields_survive_encoding(numbers):
     assert describe_task(task)
 
 
+def test_an_eleventh_header_word_is_skipped():
+    task = two_tasks().tasks()[0].replace(long_header=1)
+    data = task.encode()
+    assert len(data) == 632
+    assert Task.decode(data[:40] + b"\xff" * 4 + data[44:]) == task
+    with pytest.raises(TaskFault, match="header alone has 11"):
+        Task.decode(data[:40])
+
+
+def test_the_listing_shows_what_came_before_a_malformed_packet():
+    program = two_tasks()
+    text = disassemble(replace(program, first_bytes=program.first_bytes - 4))
+    assert "task 0: refused, malformed packet: the packet at word 149 runs past" in text
+    assert "0x0000c Cin                     0x2" in text and "task 1" not in text
+
+
 def test_registers_persist_and_unlisted_addresses_are_ignored():
     first = two_tasks().tasks()[0]
     packets = encode_packet(FIELDS["out_channels"][0].address, [9]) + encode_packet(0x100, [1, 2])
@@ -262,7 +298,7 @@ def test_wrong_inputs_are_named(inputs, message):
 
 
 def test_overflowing_inputs_warn():
-    with pytest.warns(InputWarning, match="17 value.* overflow FP16"):
+    with pytest.warns(InputWarning, match=r"17 value.* overflow FP16"):
         run_program(IDENTITY, [X * 10000])
 
 

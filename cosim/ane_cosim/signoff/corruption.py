@@ -12,7 +12,10 @@ from ane_cosim.session import Session, request_for
 from ane_cosim.signoff.footprint import destination, is_well_defined
 from ane_cosim.signoff.rig import CYCLE_LIMIT, Outcome, clear_l2, random_timing, small_case
 from ane_golden import Fault, Image, Machine, Memory, MismatchError, Task, TaskFault, place
-from ane_golden.checks import ADDRESS_SPACE, check_task
+from ane_golden.checks import check_chain, check_task
+from ane_golden.execution import Executor
+from ane_golden.m4.decoder import decode_task
+from ane_golden.regmap.modes import Generation
 
 MAX_OPERATIONS = 20_000
 """In a corrupted task. One flipped bit can ask for a valid task that would take hours."""
@@ -20,6 +23,8 @@ MAX_ELEMENTS = 4000
 _CORRUPTIONS_PER_PROGRAM = 10
 _IGNORED_KEPT = 0.01
 """Most of a descriptor's bits are ignored, so few flips that change no field in use are kept."""
+_UNLISTED_KEPT = 0.1
+"""On the M4, most are refused instead."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,11 @@ def corrupt(session: Session, rng: np.random.Generator, outcome: Outcome, folder
     while done < _CORRUPTIONS_PER_PROGRAM:
         index = int(rng.integers(len(chain)))
         memory, change = _flip(image, chain, index, rng)
-        # One task follows the damaged one, to inherit its registers and its link.
+        # One task, or one chained pair, follows the damaged one, to inherit its registers and link.
+        count = min(index + 2, len(chain))
+        count += chain[count - 1][2].chains_result
         damaged = replace(image, memory=memory)
-        forecast = _forecast(session.machine, damaged, min(index + 2, len(chain)))
+        forecast = _forecast(session.machine, damaged, count)
         if forecast is None:
             outcome.count("not run, being over the size cap")
             continue
@@ -65,16 +72,19 @@ def _flip(
     offset, size, task = chain[index]
     address = image.submission.bars[0] + offset if index else image.submission.address
     previous = chain[index - 1][2] if index else None
+    m4 = image.program.generation == Generation.M4
     original = image.memory.window(address, size)
     while True:
         data = original.copy()
         for bit in rng.integers(8 * size, size=rng.choice([1, 1, 1, 2, 3])):
             data[bit // 8] ^= 1 << bit % 8
         try:
-            new = Task.decode(data.tobytes(), previous)
-        except TaskFault:
-            change = "a malformed packet"
-            break
+            new = decode_task(data.tobytes()) if m4 else Task.decode(data.tobytes(), previous)
+        except TaskFault as fault:
+            change = fault.detail
+            if fault.fault == Fault.MALFORMED_PACKET or rng.random() < _UNLISTED_KEPT:
+                break
+            continue
         old_fields, fields = task.fields(), new.fields()
         changed = {name: value for name, value in fields.items() if value != old_fields[name]}
         change = ", ".join(f"{name} = {value}" for name, value in changed.items()) or "no change"
@@ -93,31 +103,34 @@ def _interest(field: str) -> float:
 
 
 def _is_too_large(task: Task) -> bool:
-    elements = max(prod(task.in_shape), prod(task.out_shape))
+    elements = max(prod(task.in_shape), prod(task.out_shape) * task.spread)
     return task.operations > MAX_OPERATIONS or elements > MAX_ELEMENTS
 
 
 def _forecast(machine: Machine, image: Image, tasks: int) -> _Forecast | None:
     """Step a copy of the golden model, looking at each task before it runs. None is too large."""
-    machine, memory, submission = copy.deepcopy(machine), image.memory.copy(), image.submission
-    steps, bars = machine.steps(memory, submission), submission.bars
-    address, words = submission.address, submission.words
+    machine, memory = copy.deepcopy(machine), image.memory.copy()
+    submission = replace(image.submission, tasks=tasks)
+    bars, producer = submission.bars, None
+    executor = Executor(machine.l2, memory, bars)
     with suppress(TaskFault):
-        for index in range(tasks):
-            task = Task.decode(memory.window(address, 4 * words).tobytes(), machine.registers)
+        for index, task in enumerate(machine.fetches(memory, submission)):
+            last = index == tasks - 1
             check_task(task, bars, len(machine.l2))
+            check_chain(producer, task, last=last)
             if _is_too_large(task):
                 return None
             unsettled = _Forecast(index + 1, task, memory.copy())
-            if not is_well_defined(task, bars):
-                return unsettled
+            if not is_well_defined(task, bars, producer):
+                # A submission that ends with a producer is refused before that can matter.
+                return _Forecast(index + 1) if task.chains_result else unsettled
             try:
-                next(steps)
+                executor.run(task, index, machine.descriptor_address, last=last)
             except TaskFault:
                 # The hardware may meet another of the task's faults first, or never fetch the
                 # bytes that are missing.
-                return unsettled if address % 4 == 0 else _Forecast(tasks)
-            address, words = (bars[0] + task.next_offset) % ADDRESS_SPACE, task.next_words + 1
+                return _Forecast(index + 1) if task.chains_result else unsettled
+            producer = task if task.chains_result else None
     return _Forecast(tasks)
 
 
