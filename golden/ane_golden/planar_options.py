@@ -10,7 +10,7 @@ from ane_golden.task import Task
 from ane_golden.tensor import Shape, Tensor
 
 
-class _CommonOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     keep: Tensor | None
     relu_a: bool
     scale: float
@@ -21,7 +21,7 @@ class _CommonOptions(TypedDict, total=False):
     """M4 only: 1 where the result is not zero."""
 
 
-class PlanarOptions(_CommonOptions, total=False):
+class PlanarOptions(CommonOptions, total=False):
     """What element-wise and reducing tasks take.
 
     In order: ReLU on each source, `pre_scale` on `a`, negation, `op`, `scale`, `bias`,
@@ -36,14 +36,14 @@ class PlanarOptions(_CommonOptions, total=False):
     op: PlanarOp
 
 
-class PoolOptions(_CommonOptions, WindowOptions, total=False):
+class PoolOptions(CommonOptions, WindowOptions, total=False):
     """What pooling takes. By default, padding never wins."""
 
 
 def constant_field(name: str, value: float, what: str, generation: Generation) -> dict[str, int]:
     """The bias, scale or epsilon, in the generation's own type."""
     if generation == Generation.M4:
-        return {f"{name}32": short_single_bits(value, what), "fp32_constants": 1}
+        return {f"{name}32": short_single_bits(value, what)}
     return {name: half_bits(value, what, scale=what == "scale")}
 
 
@@ -52,7 +52,7 @@ def one_source_task(
     in_shape: Shape,
     result: Tensor,
     out_shape: Shape,
-    options: _CommonOptions,
+    options: CommonOptions,
     generation: Generation,
 ) -> Task:
     return task_between(a, in_shape, options.get("keep"), result, out_shape).replace(
@@ -62,6 +62,7 @@ def one_source_task(
         **constant_field("planar_bias", options.get("bias", 0), "bias", generation),
         planar_abs=options.get("absolute", False),
         planar_relu=options.get("relu", False),
+        fp32_constants=generation == Generation.M4,
         not_zero=options.get("not_zero", False),
     )
 

@@ -107,7 +107,7 @@ def test_a_fault_stops_the_submission_and_the_next_one_runs(fault, seed):
     case, machine = faulting_case(fault, seed), Machine(L2_BYTES)
     image = place(case.program, case.inputs)
     before = image.outputs()
-    with pytest.raises(TaskFault, match=r"^task 1: ") as caught:
+    with pytest.raises(TaskFault, match=f"^task {case.fault_task}: ") as caught:
         machine.run(image.memory, image.submission)
     assert (caught.value.fault, caught.value.task_index) == (case.fault, case.fault_task)
     np.testing.assert_array_equal(image.outputs()["out0"], case.inputs["in0"])

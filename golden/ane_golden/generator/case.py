@@ -44,7 +44,27 @@ class Feature(Flag):
     JUNK = auto()
     """Random bits wherever the engine must ignore them, odd packets, and unusual BARs."""
 
-    ALL = (JUNK << 1) - 1  # type: ignore[operator]
+    # Two more kinds of task. Only an M4 program has products.
+    POOLING = auto()
+    PRODUCT = auto()
+
+    CHAINS = auto()
+    """The second task of a pair is element-wise or a copy, whichever kinds are given."""
+    INTERLEAVE = auto()
+    UPSAMPLING = auto()
+    EDGE_PADDING = auto()
+    OUTSIDE_TAPS = auto()
+    """Real weights in the taps by which a stride rounds a kernel up."""
+    COMPRESSED_WEIGHTS = auto()
+    """Palettes, and 8-bit weights on FP16 sources."""
+    PRE_SCALE = auto()
+    KEPT_SOURCE2 = auto()
+    L2_RING = auto()
+    """Tensors that wrap at 2 MiB, if `l2_bytes` is at least that."""
+    M4 = auto()
+    """A quarter of the programs are for the M4, and use its own modes."""
+
+    ALL = (M4 << 1) - 1  # type: ignore[operator]
 
 
 @dataclass(frozen=True, eq=False)

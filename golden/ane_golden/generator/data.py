@@ -59,6 +59,15 @@ def random_fp16(
     return bits.astype(np.uint16).view(np.float16)
 
 
+def widened(random: Random, halves: Array) -> Array:
+    """FP32 values near FP16 ones: on them, on and beside ties, and now and then anything."""
+    shape = halves.shape
+    low_bits = random.choice([0, 0xFFF, 0x1000, 0x1001, random.integers(0x2000)], shape)
+    bits = halves.astype(np.float32).view(np.uint32) | low_bits * np.isfinite(halves)
+    wild = random.random(shape) < pick(random, (0, 0.03))
+    return np.where(wild, random.integers(1 << 32, size=shape), bits).astype(np.uint32).view("f4")
+
+
 def random_integers(random: Random, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     limits = np.iinfo(dtype)
     values = random.integers(limits.min, limits.max, shape, endpoint=True)

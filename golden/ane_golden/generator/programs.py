@@ -2,14 +2,16 @@
 
 from ane_golden.errors import InputError
 from ane_golden.generator.case import Case, Feature
-from ane_golden.generator.core_tasks import add_core_task
+from ane_golden.generator.core_tasks import add_chained_copy, add_core_task
 from ane_golden.generator.data import pick
 from ane_golden.generator.junk import disguise
-from ane_golden.generator.planar_tasks import add_planar_task
+from ane_golden.generator.planar_tasks import add_planar_task, add_pooling_task
 from ane_golden.generator.workspace import Workspace
+from ane_golden.regmap.modes import Generation
 
 _CORE_KINDS = (*[Feature.CONVOLUTION] * 6, Feature.SUM, Feature.MAXIMUM, Feature.COPY)
-_PLANAR_KINDS = (*[Feature.ELEMENTWISE, Feature.REDUCTION] * 2, Feature.OFFSET_GAIN)
+_ELEMENTWISE_KINDS = (Feature.ELEMENTWISE, Feature.ELEMENTWISE, Feature.OFFSET_GAIN)
+_UNCHAINED_KINDS = (Feature.REDUCTION, Feature.REDUCTION, Feature.POOLING)
 
 
 def random_case(
@@ -21,27 +23,50 @@ def random_case(
     max_elements: int = 1500,
     l2_bytes: int = 16 << 10,
     kmem_bytes: int = 4 << 10,
+    generation: Generation | None = None,
 ) -> Case:
     """A valid program and its inputs. The same arguments give the same case.
 
-    It has 1 to `max_steps` main tasks, and copies that stage their operands or bring results out
-    of L2. `max_operations` (outputs times window) and `max_elements` (outputs) bound a main task.
-    It fits in `l2_bytes`, and depends on nothing that L2 or the registers held before.
+    It has 1 to `max_steps` main tasks or chained pairs, and copies that stage their operands or
+    bring results out of L2. `max_operations` (outputs times window) and `max_elements` (outputs)
+    bound a main task. The program fits in `l2_bytes`, and depends on nothing that L2 or the
+    registers held before. `generation` fixes its format, whatever the features say: give
+    `Generation.M1` for an engine without the M4's decoder.
     """
     if seed < 0 or min(max_steps, max_operations, max_elements, kmem_bytes) < 1:
         raise InputError("the seed cannot be negative, and every bound must be at least 1")
-    space = Workspace(seed, features, max_operations, max_elements, l2_bytes)
-    kinds = [kind for kind in (*_CORE_KINDS, *_PLANAR_KINDS) if kind in features]
+    space = Workspace(seed, features, max_operations, max_elements, l2_bytes, generation)
+    every_kind = (
+        *_CORE_KINDS,
+        *_ELEMENTWISE_KINDS,
+        *_UNCHAINED_KINDS,
+        *[Feature.PRODUCT] * space.m4,
+    )
+    kinds = [kind for kind in every_kind if kind in features]
     steps = space.between(1, max_steps)
     for step in range(steps):
         space.begin_step(last=step == steps - 1)
-        kind = pick(space.random, kinds or [Feature.CONVOLUTION])
-        if kind in _CORE_KINDS:
-            add_core_task(space, kind, kmem_bytes)
-        else:
-            add_planar_task(space, kind)
+        _add_step(space, pick(space.random, kinds or [Feature.CONVOLUTION]), kmem_bytes)
     space.reveal()
     program = space.builder.program({"seed": int(seed)})
     if space.uses(Feature.JUNK, 0.6):
         program = disguise(program, space.random)
     return Case(program, space.inputs)
+
+
+def _add_step(space: Workspace, kind: Feature, kmem_bytes: int) -> None:
+    if kind == Feature.POOLING:
+        add_pooling_task(space)
+    elif kind == Feature.REDUCTION:
+        add_planar_task(space, kind)
+    elif kind in _ELEMENTWISE_KINDS:
+        chains = space.uses(Feature.CHAINS, 0.35)
+        add_planar_task(space, kind, chains=chains)
+        if chains:
+            add_chained_copy(space, space.suspend_pair())
+    else:
+        chains = space.uses(Feature.CHAINS, 0.25)
+        add_core_task(space, kind, kmem_bytes, chains=chains)
+        if chains:
+            second = pick(space.random, _ELEMENTWISE_KINDS)
+            add_planar_task(space, second, chained=space.suspend_pair())
