@@ -3,6 +3,7 @@
 from ane_golden.activation import Table
 from ane_golden.atomic import atomic_path, write_atomically
 from ane_golden.builder import Builder, StoredKernel
+from ane_golden.coefficients import Coefficients
 from ane_golden.disasm import describe_task, disassemble, disassemble_json
 from ane_golden.errors import (
     AneError,
@@ -32,10 +33,12 @@ from ane_golden.regmap.modes import (
 )
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor
+from ane_golden.weights import read_weights, replace_weights
 
 __all__ = [
     "AneError",
     "Builder",
+    "Coefficients",
     "Fault",
     "FinalFunction",
     "Format",
@@ -70,6 +73,8 @@ __all__ = [
     "load_program",
     "parse_program",
     "place",
+    "read_weights",
+    "replace_weights",
     "run_program",
     "save_program",
     "to_m4",

@@ -1,7 +1,8 @@
 """Writing tensors and blocks into a task's address registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from ane_golden.coefficients import blocks_of
 from ane_golden.conversions import stored_as
 from ane_golden.errors import InputError
 from ane_golden.regmap.modes import FP16_ONE, L2_RING_BYTES, LOGICAL_CORES, Format, SourceMode
@@ -27,6 +28,22 @@ def with_blocks(task: Task, bar: int, bases: Sequence[int], sizes: Sequence[int]
         coeff_base=[*bases, *unused],
         coeff_size=[*sizes, *unused],
     )
+
+
+def with_constant_blocks(
+    task: Task, bar: int, blocks: Sequence[bytes], store: Callable[[bytes], int]
+) -> Task:
+    """`blocks` are from `pack_coefficients`. `store` puts bytes at the BAR, and says where."""
+    if not task.strided_kernel:
+        return with_blocks(task, bar, [store(block) for block in blocks], list(map(len, blocks)))
+    size = max(map(len, blocks))
+    rounds = -(-task.out_channels >> task.active_ne + task.ocg_size)
+    task = task.replace(kernel_chunk_stride=size, kernel_group_stride=rounds * size)
+    runs: dict[int, bytearray] = {}  # each core's chunks, at even strides
+    for block, chunk in zip(blocks_of(with_blocks(task, bar, [], [])), blocks, strict=True):
+        run = runs.setdefault(block.core, bytearray())
+        run += bytes(block.offset - len(run)) + chunk.ljust(size, b"\0")
+    return with_blocks(task, bar, [store(bytes(run)) for run in runs.values()], [size] * len(runs))
 
 
 def _is_flat(tensor: Tensor) -> bool:

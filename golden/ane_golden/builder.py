@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ane_golden.activation import Table
-from ane_golden.addressing import with_blocks
+from ane_golden.addressing import with_blocks, with_constant_blocks
 from ane_golden.assembler import Assembler, as_nchw, check_options
 from ane_golden.checks import check_modes, check_size
-from ane_golden.coefficients import Coefficients, bias_dtype, blocks_of, pack_coefficients
+from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
 from ane_golden.conversions import single_bits, stored_as, stored_scale, warn_of_nans
 from ane_golden.core_options import (
     Activation,
@@ -343,13 +343,7 @@ class Builder(Assembler):
         weights, all_taps = (weights, None) if nominal else (None, weights)
         coefficients = Coefficients(weights, bias, scales, own_tables, all_taps)
         blocks = pack_coefficients(task, coefficients, self._junk)
-        if task.strided_kernel:
-            task, blocks = _at_even_strides(task, blocks)
-            sizes = [task.kernel_chunk_stride] * len(blocks)
-        else:
-            sizes = [len(block) for block in blocks]
-        bases = [self.constant_bytes(block) for block in blocks]
-        return self.add(with_blocks(task, CONSTANT_BAR, bases, sizes))
+        return self.add(with_constant_blocks(task, CONSTANT_BAR, blocks, self.constant_bytes))
 
     def _with_shared_table(self, task: Task, own_tables: list[Table]) -> Task:
         if not task.shares_table:
@@ -367,18 +361,6 @@ def _window_task(
     kernel = (inputs or channels, *as_pair(window, "window"))
     task, own_tables = core_task(source, result, kernel, inputs is not None, options)
     return task.replace(kernel_mode=1), own_tables
-
-
-def _at_even_strides(task: Task, chunks: list[bytes]) -> tuple[Task, list[bytes]]:
-    """A strided kernel's chunks, laid out as one run of bytes for each core."""
-    size = max(map(len, chunks))
-    rounds = -(-task.out_channels >> task.active_ne + task.ocg_size)
-    task = task.replace(kernel_chunk_stride=size, kernel_group_stride=rounds * size)
-    runs: dict[int, bytearray] = {}
-    for block, chunk in zip(blocks_of(task), chunks, strict=True):
-        run = runs.setdefault(block.core, bytearray())
-        run += bytes(block.offset - len(run)) + chunk.ljust(size, b"\0")
-    return task, [bytes(run) for run in runs.values()]
 
 
 def _per_kernel(values: Array, task: Task) -> Array:
