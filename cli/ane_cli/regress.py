@@ -1,10 +1,11 @@
 """`anesim regress`."""
 
 import contextlib
-import io
+import json
 import os
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,19 +13,18 @@ import typer
 
 from ane_cli import trace_options
 from ane_cli.files import check_writable
-from ane_cli.hardware import DEFAULT_PRESET, Cores, Lanes, Preset, Sim, configure
-from ane_cosim import benches
+from ane_cli.hardware import DEFAULT_PRESET, Cores, Json, Lanes, Preset, Sim, Verilog, configure
 from ane_cosim.benches.settings import Settings, Shard
+from ane_cosim.session import check_own_verilog
 from ane_cosim.sim.tools import SimulatorName, find_simulator
 from ane_cosim.tracing.plan import Plan
-from ane_golden import InputError, MismatchError, ToolError, atomic_path, write_atomically
+from ane_golden import InputError, MismatchError, ToolError, write_atomically
 
 if TYPE_CHECKING:
     from ane_cosim.benches.results import Results
 
 WAVES_FOLDER = Path("anesim-waves")
 COVERAGE_FILE = Path("anesim-coverage.txt")
-_BENCHES = Path(benches.__file__).parent
 RANDOM_CASES = {SimulatorName.VERILATOR: 200, SimulatorName.ICARUS: 20, SimulatorName.AMARANTH: 5}
 _FAILURES_SHOWN = 10
 _MOST_AUTOMATIC_JOBS = 8
@@ -54,22 +54,20 @@ def regress(
         str, typer.Option("--jobs", "-j", metavar="N|auto", help="Cases run at once.")
     ] = "1",
     shard: Annotated[str, typer.Option(metavar="I/N", help="Run only part I of N.")] = "1/1",
-    verilog: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Your modules, in place of ours; may be repeated."),
-    ] = None,
+    verilog: Verilog = None,
     coverage: Annotated[
         bool,
         typer.Option("--coverage", help=f"Measure it; what is missed goes in {COVERAGE_FILE}."),
     ] = False,
+    as_json: Json = False,
 ) -> None:
     """Compare the hardware with the golden model, unit by unit and as a whole."""
-    import pytest
+    from ane_cli.regress_progress import watch
+    from ane_cli.terminal import note_fallback
+    from ane_cosim.benches.regression import run_regression
 
-    from ane_cli.terminal import note_fallback, show_progress
-    from ane_cosim.benches.results import Results
-
-    config, parts, workers = configure(preset, cores, lanes), Shard.parse(shard), _workers(jobs)
+    config, workers = configure(preset, cores, lanes), _workers(jobs)
+    Shard.parse(shard)
     check_writable([junit, WAVES_FOLDER / "case.vcd" if waves else None])
     check_writable([COVERAGE_FILE if coverage else None])
     folder = WAVES_FOLDER.resolve()
@@ -92,59 +90,51 @@ def regress(
         random_cases=random_cases or RANDOM_CASES[simulator.name],
         own_verilog=tuple(path.absolute() for path in verilog or ()),
     )
-    replaced = _replaced_modules(settings) if verilog else ""
-    arguments = [str(_BENCHES), f"--config-file={_BENCHES / 'pytest.ini'}", "--capture=no"]
-    arguments += [*settings.options("--ane-"), f"--ane-shard={shard}"]
-    arguments += [f"-k {pattern}"] if pattern else []
-    arguments += [f"--ane-diagnose={folder}", *([f"--ane-waves={folder}"] if waves else [])]
-    limits = {"scope": waves_scope, "task": waves_task, "cycles": waves_cycles}
-    arguments += [f"--ane-waves-{k}={value}" for k, value in limits.items() if value is not None]
-    arguments += [f"-n{workers}", "--dist=worksteal"] if workers > 1 else []
-    os.environ.pop("PYTEST_ADDOPTS", None)
-
+    replaced = check_own_verilog(config, simulator, settings.own_verilog)
+    backend = f"cosim on {simulator.name} {simulator.version}"
     print(
-        f"Backend: cosim on {simulator.name} {simulator.version}; "
-        f"{config.cores} x {config.lanes} ({settings.preset}); seed {seed}{replaced}",
+        f"Backend: {backend}; {config.cores} x {config.lanes} ({settings.preset}); seed {seed}"
+        + ("; your " + ", ".join(replaced) if replaced else ""),
+        file=sys.stderr if as_json else sys.stdout,
         flush=True,
     )
-    with contextlib.ExitStack() as stack:
-        if junit is not None:
-            arguments.append(f"--junit-xml={stack.enter_context(atomic_path(junit))}")
-        if coverage:
-            counts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="anesim-counts-")))
-            arguments += ["-p", "ane_cosim.signoff.coverage_plugin", f"--ane-coverage={counts}"]
-        progress = stack.enter_context(show_progress())
-        results = Results(lambda count, case: progress.show(f"Case {count}: {case}"))
-        with contextlib.redirect_stdout(io.StringIO()) as transcript:
-            code = pytest.main(arguments, plugins=[results])
-        if code == pytest.ExitCode.USAGE_ERROR:
-            raise InputError(f"cannot select cases with -k {pattern!r}: use names, and, or, not")
-        if code == pytest.ExitCode.NO_TESTS_COLLECTED and parts.count == 1:
-            raise InputError(f"no case matches {pattern!r}: try a bench, such as lane or random")
-        if code == pytest.ExitCode.INTERRUPTED and "ERROR collecting" not in transcript.getvalue():
-            print("Interrupted. So far:")
-            with contextlib.suppress(typer.Exit):
-                _report(results)
-            raise KeyboardInterrupt
-        if code in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
-            raise ToolError(f"pytest could not run the benches:\n{transcript.getvalue()}")
-        if coverage:
-            _report_coverage(counts, settings)
-    _report(results)
+    with tempfile.TemporaryDirectory(prefix="anesim-counts-") as counts:
+        with watch() as watcher:
+            results = run_regression(
+                settings,
+                pattern=pattern,
+                shard=shard,
+                workers=workers,
+                junit=junit,
+                failure_traces=folder,
+                waves=tracing,
+                coverage=Path(counts) if coverage else None,
+                watcher=watcher,
+            )
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            if results.interrupted:
+                print("Interrupted. So far:")
+            elif coverage:
+                _report_coverage(Path(counts), settings)
+    if as_json:
+        header = {"backend": backend, "config": asdict(config), "seed": seed, "replaced": replaced}
+        benches = {name: asdict(bench) for name, bench in results.benches.items()}
+        failures = [asdict(failure) for failure in results.failures]
+        print(json.dumps(header | {"benches": benches, "failures": failures}, default=sorted))
+    else:
+        _report(results)
+    sys.stdout.flush()
+    if results.interrupted:
+        raise KeyboardInterrupt
+    if results.failures:
+        tool_failed = any(f.exit_status == ToolError.exit_status for f in results.failures)
+        raise typer.Exit((ToolError if tool_failed else MismatchError).exit_status)
 
 
 def _engine_modules(settings: Settings) -> dict[str, str]:
     from ane_cosim.sim.design import Design
 
     return Design("ane_hdl.engine:Engine", (settings.config,)).verilog()
-
-
-def _replaced_modules(settings: Settings) -> str:
-    from ane_cosim.sim.own_verilog import replaced_modules
-
-    if settings.simulator == SimulatorName.AMARANTH:
-        raise InputError("Amaranth's simulator cannot run Verilog: use Verilator or Icarus")
-    return "; your " + ", ".join(replaced_modules(_engine_modules(settings), settings.own_verilog))
 
 
 def _report_coverage(counts: Path, settings: Settings) -> None:
@@ -177,7 +167,8 @@ def _report(results: "Results") -> None:
     from ane_cli.terminal import new_table, print_table
 
     table = new_table("Bench", "Cases>", "Vectors compared>", "Cycles>", "Seconds>", "Result")
-    for name, bench in sorted(results.benches.items()):
+    for name in sorted(results.benches, key=lambda name: (not name.startswith("cocotb"), name)):
+        bench = results.benches[name]
         verdicts = [f"{bench.failed} FAILED"] if bench.failed else ["pass"] * bool(bench.passed)
         verdicts += [f"{bench.skipped} skipped"] * bool(bench.skipped)
         counts = (bench.passed + bench.failed + bench.skipped, bench.vectors, bench.cycles)
@@ -194,7 +185,3 @@ def _report(results: "Results") -> None:
         print(f"\n{more} more failed; --junit FILE lists them all.")
     passed, failed = sum(bench.passed for bench in benches), len(results.failures)
     print(f"\n{passed} passed, {failed} failed, {sum(b.skipped for b in benches)} skipped")
-    sys.stdout.flush()
-    if failed:
-        tool_failed = any(f.exit_status == ToolError.exit_status for f in results.failures)
-        raise typer.Exit((ToolError if tool_failed else MismatchError).exit_status)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ane_cosim.benches.plugin import CASE_SECONDS, Tally, require
+from ane_cosim.benches.results import FAILED
 from ane_cosim.diagnosis import Diagnoser
 from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session, request_for
@@ -32,6 +33,7 @@ class EngineBench:
 
         checked = job(self.session)
         if checked.mismatch:
+            self.diagnoser.progress.stage(FAILED + checked.mismatch.message)
             require(False, checked.mismatch.message + self.diagnoser.explain(self.session, job))
         prediction = checked.prediction
         self.tally.add(

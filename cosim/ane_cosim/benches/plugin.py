@@ -14,6 +14,7 @@ import pytest
 
 from ane_cosim.benches.settings import Settings, Shard
 from ane_cosim.diagnosis import Diagnoser
+from ane_cosim.progress import Progress
 from ane_cosim.session import Session, engine_design
 from ane_cosim.sim.design import Design
 from ane_cosim.sim.simulation import Simulation
@@ -70,6 +71,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: item.path.stem != "cocotb_testbenches")
     if config.stash[SETTINGS].simulator == "amaranth" and not config.option.keyword:
         _skip_all_but_a_sample(items)
     shard = Shard.parse(config.option.ane_shard)
@@ -80,7 +82,7 @@ def _skip_all_but_a_sample(items: list[pytest.Item]) -> None:
     """Keeps a few variants of each case, evenly spread. Random programs have their own count."""
     skip = pytest.mark.skip("Amaranth's simulator runs a sample of the cases; -k selects any")
     for function, group in groupby(items, lambda item: item.name.partition("[")[0]):
-        variants = list(group)
+        variants = [] if function == "test_cocotb" else list(group)
         step = 1 if function == "test_random" else -(-len(variants) // _SAMPLED_VARIANTS)
         for position, item in enumerate(variants):
             if position % step or any(part in item.name for part in _NEVER_SAMPLED):
@@ -110,6 +112,17 @@ def pytest_runtest_makereport(
     return report
 
 
+class Relay(Progress):
+    """Tells `Results` the stages of a case, through a hook that xdist forwards at once."""
+
+    case: pytest.Item | None = None
+
+    def stage(self, description: str) -> None:
+        if self.case is not None:
+            location = ("", None, description)
+            self.case.ihook.pytest_runtest_logstart(nodeid=self.case.nodeid, location=location)
+
+
 class SimulatorPool:
     """The simulators that cases share. With `waves`, each case has its own, and its own trace."""
 
@@ -117,26 +130,31 @@ class SimulatorPool:
         self._settings = settings
         self._running: dict[object, Any] = {}
         self.waves: Tracing | None = None
-        self.diagnoser = Diagnoser()
+        self.progress = Relay()
+        self.diagnoser = Diagnoser(progress=self.progress)
 
     def session(self, **keywords: Any) -> Session:
         config, simulator = self._settings.config, self._settings.simulator
-        keywords["design"] = self._adapted(keywords.get("design") or engine_design(config))
+        keywords["design"] = self.adapted(keywords.get("design") or engine_design(config))
         return self._shared(
             tuple(keywords.items()),
-            lambda: self._new_session(config, simulator=simulator, waves=self.waves, **keywords),
+            lambda: self._new_session(
+                config, simulator=simulator, waves=self.waves, progress=self.progress, **keywords
+            ),
         )
 
     def _new_session(self, config: Config, **keywords: Any) -> Session:
         return Session(config, **keywords)
 
-    def _adapted(self, design: Design) -> Design:
+    def adapted(self, design: Design) -> Design:
         return replace(design, own_verilog=self._settings.own_verilog)
 
     def simulation(self, design: Design) -> Simulation:
-        simulator, design = find_simulator(self._settings.simulator), self._adapted(design)
+        simulator, design = find_simulator(self._settings.simulator), self.adapted(design)
         dump = None if self.waves is None else Path(self.waves)
-        return self._shared(design, lambda: Simulation(design, simulator, waves=dump))
+        return self._shared(
+            design, lambda: Simulation(design, simulator, waves=dump, progress=self.progress)
+        )
 
     def _shared(self, key: object, start: Callable[[], Running]) -> Running:
         if key not in self._running:
@@ -170,6 +188,7 @@ def settings(request: pytest.FixtureRequest) -> Settings:
 def pool(request: pytest.FixtureRequest) -> Iterator[SimulatorPool]:
     shared, folder = request.config.stash[POOL], request.config.option.ane_waves
     option, name = request.config.option, re.sub(r"\W+", "-", request.node.name).strip("-")
+    shared.progress.case = request.node
     if option.ane_diagnose is not None:
         shared.diagnoser.path = option.ane_diagnose / f"{name}-failure.vcd"
     if folder is not None:

@@ -1,10 +1,13 @@
-"""Adds up pytest's reports, bench by bench."""
+"""Adds up pytest's reports, bench by bench, and passes on what is happening."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import pytest
+
+FAILED = "Failed: "
+"""Starts a stage that tells of a failure, ahead of its diagnosis."""
 
 
 @dataclass
@@ -25,22 +28,46 @@ class Failure:
     exit_status: int
 
 
+class Watcher:
+    """Ignores everything. Subclass it to show a regression's progress."""
+
+    def doing(self, case: str, what: str | None) -> None:
+        """A case has begun, or reached a new stage; with None, it has ended."""
+
+    def failed(self, case: str, message: str) -> None:
+        """Once for each failure, as soon as it is known."""
+
+
 class Results:
     """A pytest plugin. Under xdist it sees every worker's reports."""
 
-    def __init__(self, on_case: Callable[[int, str], None]) -> None:
+    def __init__(self, watcher: Watcher) -> None:
         self.benches: dict[str, BenchResult] = {}
         self.failures: list[Failure] = []
-        self._on_case = on_case
-        self._started = 0
+        self.interrupted = False
+        self._watcher = watcher
+        self._announced: set[str] = set()
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._started += 1
-        self._on_case(self._started, nodeid.partition("::")[2])
+    def pytest_runtest_logstart(self, nodeid: str, location: tuple[str, int | None, str]) -> None:
+        """A location without a file is a stage, from `plugin.Relay`."""
+        case, (file, _, stage) = nodeid.partition("::")[2], location
+        if not file and stage.startswith(FAILED):
+            self._announce(case, stage.removeprefix(FAILED))
+        else:
+            self._watcher.doing(case, "" if file else stage)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self._watcher.doing(nodeid.partition("::")[2], None)
+
+    def _announce(self, case: str, message: str) -> None:
+        if case not in self._announced:
+            self._announced.add(case)
+            self._watcher.failed(case, message)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         path, _, case = report.nodeid.partition("::")
-        name = PurePosixPath(path).stem.removesuffix("_bench")
+        unit = re.match(r"test_cocotb\[(\w+)", case)
+        name = f"cocotb {unit[1]}" if unit else PurePosixPath(path).stem.removesuffix("_bench")
         bench = self.benches.setdefault(name, BenchResult())
         bench.seconds += report.duration
         numbers = [(k, v) for k, v in report.user_properties if isinstance(v, int)]
@@ -48,6 +75,7 @@ class Results:
             bench.failed += 1
             status = dict(numbers).get("exit_status", 1)
             self.failures.append(Failure(case, report.longreprtext, status))
+            self._announce(case, report.longreprtext)
         elif report.skipped and isinstance(report.longrepr, tuple):
             bench.skipped += 1
             bench.skip_reasons.add(report.longrepr[2].removeprefix("Skipped: "))
