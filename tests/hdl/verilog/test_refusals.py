@@ -8,6 +8,7 @@ from amaranth.hdl import (
     Cat,
     ClockDomain,
     ClockSignal,
+    Const,
     DomainRenamer,
     DriverConflict,
     EnableInserter,
@@ -68,6 +69,12 @@ def two_fifos(m, b, depths=(4, 64)):
     for depth in depths:
         m.submodules += (fifo := Fifo("same", 4, depth))
         m.d.comb += Cat(fifo.i.valid, fifo.i.payload, fifo.o.ready).eq(b.i)
+
+
+def tied_differently(m, b):
+    for value in (1, 2):
+        m.submodules += (inner := Sketch(register, "inner"))
+        inner.i = Const(value, 4)
 
 
 def reads_reset(m, b):
@@ -212,13 +219,14 @@ def test_a_register_breaks_a_loop_through_a_block():
     "body",
     [
         two_fifos,
+        tied_differently,
         lambda m, b: [inside(m, b, body) for body in (register, register, through)],
         lambda m, b: inside(m, b, register, "sketch"),
         lambda m, b: [
             inside(m, b, lambda m, b, d=d: two_fifos(m, b, [d]), f"n{d}") for d in (4, 8)
         ],
     ],
-    ids=["depths", "logic", "as the top", "cousins"],
+    ids=["depths", "constant ports", "logic", "as the top", "cousins"],
 )
 def test_different_blocks_cannot_share_a_name(body):
     with pytest.raises(TypeError, match="two different blocks are both named"):
