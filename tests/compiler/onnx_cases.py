@@ -21,7 +21,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 MARKER = "<!-- `make operators` writes everything below. -->"
 RELATIVE, OF_PEAK, OF_A_TABLE = 2**-8, 2**-9, 0.01
 TABLES = {"Celu", "Elu", "Erf", "Gelu", "HardSwish", "Mish", "Selu", "Sigmoid", "Softplus"}
-TABLES |= {"Swish", "Tanh"}
+TABLES |= {"GRU", "LSTM", "RNN", "Swish", "Tanh"}
 
 
 @dataclass(frozen=True)

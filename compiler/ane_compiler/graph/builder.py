@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import Activation
+from ane_compiler.graph.activations import EXP, LOG, Activation
 from ane_compiler.graph.nodes import FP16_MAX, REAL, GraphTensor, Node
 
 
@@ -66,7 +66,14 @@ class GraphBuilder:
         return x if tuple(shape) == x.shape else self.add(ops.Expand(), [x], shape)
 
     def transpose(self, x: GraphTensor, order: Sequence[int]) -> GraphTensor:
+        if x.data is not None:
+            return constant(x.data.transpose(order))
         return self.add(ops.Transpose(tuple(order)), [x], [x.shape[axis] for axis in order])
+
+    def swap(self, x: GraphTensor, first: int = -2, second: int = -1) -> GraphTensor:
+        order = list(range(x.rank))
+        order[first], order[second] = order[second], order[first]
+        return x if order == sorted(order) else self.transpose(x, order)
 
     def slice(
         self, x: GraphTensor, axis: int, start: int, count: int, step: int = 1
@@ -142,15 +149,27 @@ class GraphBuilder:
         shape = tuple(1 if axis in op.axes else size for axis, size in enumerate(x.shape))
         return x if shape == x.shape else self.add(op, [x], shape)
 
+    def log_sum_exp(self, x: GraphTensor, axes: ops.Shape) -> tuple[GraphTensor, GraphTensor]:
+        """As two terms: the maximum, and what the other elements add to it."""
+        peak = self.reduce(x, ops.Reduce("max", axes))
+        powers = self.activate(self.binary("sub", x, peak), EXP)
+        return peak, self.activate(self.reduce(powers, ops.Reduce("sum", axes)), LOG)
+
+    def log_softmax(self, x: GraphTensor, axis: int) -> GraphTensor:
+        peak, rest = self.log_sum_exp(x, (axis,))
+        return self.binary("sub", self.binary("sub", x, peak), rest)
+
+    def mix(self, x: GraphTensor, axis: int, matrix: ops.Floats) -> GraphTensor:
+        """Each position along `axis` becomes a weighted sum: `matrix` is [new, old]."""
+        op = ops.Conv(matrix[:, :, None, None], np.zeros(len(matrix)), linear=True)
+        return self.swap(self.conv(self.swap(x, axis), op), axis)
+
     def conv(self, x: GraphTensor, op: ops.Conv) -> GraphTensor:
         if op.linear:
             return self.add(op, [x], (*x.shape[:-1], len(op.weights)))
         spans = [(k - 1) * d + 1 for k, d in zip(op.kernel, op.dilations, strict=True)]
         plane = self._plane(x, spans, op.strides, op.pads)
         return self.add(op, [x], (x.shape[0], len(op.weights), *plane))
-
-    def pool(self, x: GraphTensor, op: ops.Pooling) -> GraphTensor:
-        return self.add(op, [x], (*x.shape[:2], *self._plane(x, op.kernel, op.strides, op.pads)))
 
     @staticmethod
     def _plane(

@@ -41,17 +41,26 @@ class Conv:
     """For each output, the step of which its weights are 8-bit multiples, if there is one."""
     source: Quantization | None = None
     """Set when the input is 8-bit, which puts the task on the integer path."""
+    upsampling: tuple[int, int] = (1, 1)
+    """The input's pixels are first set this far apart, with zeros between; `pads` come after."""
+    spread: tuple[int, int] = (1, 1)
+    """Ox and Oy: the weights are [outputs x rows x columns] kernels, one a pixel of a block."""
+    edges: bool = False
+    """Padding repeats the input's edge."""
 
     @property
     def kernel(self) -> tuple[int, int]:
         return self.weights.shape[2], self.weights.shape[3]
 
 
+PoolingKind = Literal["max", "sum"]
+
+
 @dataclass(frozen=True)
 class Pooling:
     """A window over H and W of NCHW. A sum reads padding as zero, and a maximum ignores it."""
 
-    kind: Literal["max", "sum"]
+    kind: PoolingKind
     kernel: tuple[int, int]
     strides: tuple[int, int] = (1, 1)
     pads: Pads = NO_PADS
@@ -108,8 +117,27 @@ class Normalize:
 
 
 @dataclass(frozen=True)
+class MeanSquare:
+    """`scale * mean(x^2) + epsilon`, or one over its root. The squares never exist as FP16."""
+
+    axes: tuple[int, ...]
+    scale: float = 1.0
+    epsilon: float = 0.0
+    inverse_root: bool = False
+
+
+@dataclass(frozen=True)
 class Softmax:
     axis: int
+    guarded: bool = False
+    """A row that is all -infinity gives zeros."""
+
+
+@dataclass(frozen=True)
+class NaNGuard:
+    """`IsNaN(x)` or, if `zeroes`, `Where(IsNaN(x), 0, x)`. Only a `Softmax` can absorb it."""
+
+    zeroes: bool
 
 
 @dataclass(frozen=True)
@@ -164,9 +192,19 @@ Op = (
     | Binary
     | Reduce
     | Normalize
+    | MeanSquare
     | Softmax
+    | NaNGuard
     | Quantize
     | Dequantize
     | Concat
     | Rearrangement
 )
+
+
+LOWEST_MASK = -32768.0
+"""What a mask's -3.4e38 becomes: it leaves room for the score, and for a second mask."""
+INFINITE_MASK = -57344.0
+"""What a mask's -infinity becomes."""
+HIDDEN_ROW = -53248.0
+"""Between the two: a row of scores with nothing above this was all -infinity."""

@@ -98,7 +98,7 @@ def _encode_cores(
 ) -> None:
     scale, shift = _split_scale(work)
     options = CoreOptions(stride=work.strides, padding=work.padding, scale=scale, shift=shift)
-    options["in_shape"] = step.shape
+    options["in_shape"], options["acc_bias"] = step.shape, work.acc_bias
     if work.activation:
         relu = work.activation == RELU
         options["activation"] = "relu" if relu else table_for(work.activation, work.gain)
@@ -112,8 +112,11 @@ def _encode_cores(
         builder.convolve(*tensors, kernel, **options)
     elif work.weights is not None:
         scales = None if work.channel_scales is None else work.channel_scales * options.pop("scale")
+        weights = work.weights
+        if weights.dtype.kind == "f":
+            weights = np.multiply(weights, work.weight_gain, dtype=np.float32).astype(np.float16)
         builder.convolve(
-            *tensors, work.weights, bias=work.biases, scales=scales, unicast=work.unicast, **options
+            *tensors, weights, bias=work.biases, scales=scales, unicast=work.unicast, **options
         )
     elif work.mode is OpMode.COPY:
         builder.copy(*tensors, **options)

@@ -15,7 +15,12 @@ from ane_compiler.lowering.copies import copy, longest_axes, rearranged, relayou
 from ane_compiler.lowering.elementwise import lower_affine, lower_binary, lower_pointwise
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
 from ane_compiler.lowering.products import lower_matmul
-from ane_compiler.lowering.reductions import lower_normalize, lower_reduce, lower_softmax
+from ane_compiler.lowering.reductions import (
+    lower_mean_square,
+    lower_normalize,
+    lower_reduce,
+    lower_softmax,
+)
 from ane_compiler.lowering.steps import Step
 from ane_compiler.lowering.views import Buffer, Use, View, allocate, constant_view
 from ane_compiler.lowering.windows import lower_conv, lower_pool
@@ -164,6 +169,13 @@ class _Lowering:
                 return lower_binary(e, node, op, sources, target)
             case ops.Reduce():
                 return lower_reduce(e, node, op, x, target)
+            case ops.MeanSquare():
+                return lower_mean_square(e, op, x, target)
+            case ops.NaNGuard():
+                raise Refusal(
+                    "the engine never holds a NaN, so it can guard only its own Softmax",
+                    "remove the test, or keep it as Where(IsNaN(softmax), 0, softmax)",
+                )
             case ops.Softmax():
                 return lower_softmax(e, op, x, target)
             case ops.Normalize():

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import EXP, RECIPROCAL
-from ane_compiler.graph.nodes import REAL, Node
+from ane_compiler.graph.activations import EXP, RECIPROCAL, Activation
+from ane_compiler.graph.nodes import FP16_TINY, REAL, Node
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import layouts, longest_axes, relayout
 from ane_compiler.lowering.elementwise import BINARY, binary, channel_gains, unary
@@ -20,6 +20,8 @@ from ane_golden.regmap.modes import FinalFunction, OpMode, PlanarOp, Reduction, 
 _SUM = PlanarWork(reduction=Reduction.SUM)
 _FEW_OUTPUTS = 2048
 """Up to this many sums go to the planar engine, whose range is wider than the accumulator's."""
+_MANY_TERMS = 512
+"""So do sums of more terms than this, which would saturate it at an average of 64."""
 
 
 def _reduced(x: View, axes: Sequence[int], dense: int | None) -> View:
@@ -66,8 +68,25 @@ def lower_reduce(e: Emitter, node: Node, op: ops.Reduce, x: View, target: View |
     if op.kind == "max":
         return _reduce(e, x, op.axes, _maximum(node.scale), target, "maximum")
     scale = node.scale * (node.output.size / x.size if op.kind == "mean" else 1)
-    cores = CoreWork(OpMode.CONVOLUTION, scale=scale) if node.output.size > _FEW_OUTPUTS else None
+    short = node.output.size > _FEW_OUTPUTS and x.size <= _MANY_TERMS * node.output.size
+    cores = CoreWork(OpMode.CONVOLUTION, scale=scale) if short else None
     return _reduce(e, x, op.axes, (replace(_SUM, final_scale=scale), cores), target, op.kind)
+
+
+def _mean_square(x: View, op: ops.MeanSquare) -> PlanarWork:
+    limits.require_fp16("its epsilon", op.epsilon)
+    return PlanarWork(
+        PlanarOp.SQUARED_SUM,
+        reduction=Reduction.SUM,
+        final_scale=op.scale / math.prod(x.shape[axis] for axis in op.axes),
+        epsilon=op.epsilon,
+        final_function=FinalFunction.RSQRT if op.inverse_root else FinalFunction.NONE,
+    )
+
+
+def lower_mean_square(e: Emitter, op: ops.MeanSquare, x: View, target: View | None) -> View:
+    role = "norm: 1 / RMS" if op.inverse_root else "norm: mean square"
+    return _reduce(e, x, op.axes, (_mean_square(x, op), None), target, role)
 
 
 def lower_softmax(e: Emitter, op: ops.Softmax, x: View, target: View | None) -> View:
@@ -75,14 +94,25 @@ def lower_softmax(e: Emitter, op: ops.Softmax, x: View, target: View | None) -> 
     axes = [op.axis]
     # No term exceeds 1, so the accumulator can add as many as its range.
     on_cores = x.shape[op.axis] <= limits.EXTENT
+    maximum, least_sum = _maximum(), 0.0
+    if op.guarded:
+        # A hidden row lies far below this floor on its maximum, so all its powers are 0.
+        floor = ops.HIDDEN_ROW
+        maximum = (
+            replace(maximum[0], bias=-floor, relu=True, epsilon=floor),
+            replace(maximum[1], activation=Activation("clip", (floor, math.inf))),
+        )
+        least_sum = FP16_TINY
     inverse_sum = (
-        replace(_SUM, final_function=FinalFunction.RECIPROCAL),
-        CoreWork(OpMode.CONVOLUTION, activation=RECIPROCAL) if on_cores else None,
+        replace(_SUM, epsilon=least_sum, final_function=FinalFunction.RECIPROCAL),
+        CoreWork(OpMode.CONVOLUTION, acc_bias=least_sum, activation=RECIPROCAL)
+        if on_cores
+        else None,
     )
 
     def attempt(get: Callable[[], View]) -> View:
         scores = get()
-        peak = _reduce(e, scores, axes, _maximum(), None, "softmax: maximum")
+        peak = _reduce(e, scores, axes, maximum, None, "softmax: maximum")
         shifted = binary(e, BINARY["sub"], (scores, peak), None, "softmax: subtract")
         powers = unary(e, replace(COPY, activation=EXP), shifted, None, "softmax: exp")
         factor = _reduce(e, powers, axes, inverse_sum, None, "softmax: reciprocal of the sum")
@@ -96,17 +126,10 @@ def lower_normalize(
     e: Emitter, op: ops.Normalize, x: View, target: View | None, channels_first: bool
 ) -> View:
     """On the planar engine, whose wide sums let a variance neither overflow nor vanish."""
-    limits.require_fp16("its epsilon", op.epsilon)
-    share = 1 / math.prod(x.shape[axis] for axis in op.axes)
-    second = SecondOperand.NEGATED_SOURCE if op.centred else SecondOperand.ZERO
-    inverse_deviation = PlanarWork(
-        PlanarOp.SQUARED_SUM,
-        second,
-        reduction=Reduction.SUM,
-        final_scale=share,
-        epsilon=op.epsilon,
-        final_function=FinalFunction.RSQRT,
-    )
+    inverse_deviation = _mean_square(x, ops.MeanSquare(op.axes, 1.0, op.epsilon, True))
+    share = inverse_deviation.final_scale
+    if op.centred:
+        inverse_deviation = replace(inverse_deviation, second=SecondOperand.NEGATED_SOURCE)
     kept = longest_axes(x, op.axes)[0]
     # A norm over the last axis feeds linear layers, which want that axis as their channels.
     if target is None and channels_first and op.axes == (len(x.shape) - 1,):

@@ -40,9 +40,12 @@ class CoreWork:
     strides: tuple[int, int] = (1, 1)
     padding: tuple[int, int] = (0, 0)
     weights: NDArray[Any] | None = field(default=None, repr=False)
+    weight_gain: float = 1.0
+    """Applied when assembling, so that a model's weights are not all copied at once."""
     biases: NDArray[Any] | None = field(default=None, repr=False)
     channel_scales: NDArray[Any] | None = field(default=None, repr=False)
     computed: ComputedKernel | None = None
+    acc_bias: float = 0.0
     scale: float = 1.0
     activation: Activation | None = None
     gain: float = 1.0

@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from ane_compiler.errors import Refusal
-from ane_compiler.graph.activations import Activation
-from ane_compiler.graph.nodes import FP16_MAX
+from ane_compiler.graph.activations import ELU_FLOOR, Activation
+from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY
 from ane_compiler.lowering import limits
 from ane_golden import InputError, Table, tables
 from ane_golden.fp16 import extended, to_bits
@@ -44,8 +44,21 @@ def _hard_sigmoid(alpha: float, beta: float) -> Table:
     )
 
 
+def _elu_gate(alpha: float, gain: float) -> Table:
+    """It may jump at 0, where the samples end and the right line begins."""
+    points = np.linspace(ELU_FLOOR, -FP16_TINY, TABLE_SEGMENTS + 1)
+    return tables.pack_table(
+        Activation("elu_gate", (alpha, gain))(points),
+        shape=TableShape.NEGATIVE,
+        k=round(math.log2(TABLE_SEGMENTS / -ELU_FLOOR)),
+        clamp_outputs=(0, gain),
+        right=(0, gain),
+    )
+
+
 _BUILDERS: dict[str, Callable[..., Table]] = {
     "clip": lambda low, high: tables.clip(min(low, high), high),
+    "elu_gate": _elu_gate,
     "erf": lambda: tables.tabulate(math.erf, 0, 4, symmetry=Symmetry.ODD),
     "exp": tables.exp,
     "gelu": tables.gelu,

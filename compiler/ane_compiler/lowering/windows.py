@@ -55,13 +55,6 @@ def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None
 
 
 def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | None) -> View:
-    if op.dilations != (1, 1):
-        span = max((k - 1) * d + 1 for k, d in zip(op.kernel, op.dilations, strict=True))
-        raise Refusal(
-            f"descriptors have no dilation, and stuffed with zeros its kernel spans {span}, "
-            f"over the limit of {limits.KERNEL}",
-            "split the input into its phases with Reshape and Transpose, and use dilation 1",
-        )
     depthwise = op.groups > 1 and op.groups == len(op.weights)
     groups = 1 if depthwise else op.groups
     work = _window(CoreWork(OpMode.CONVOLUTION, unicast=depthwise), op.kernel, op.strides, op.pads)
@@ -73,7 +66,7 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | Non
     def attempt(get: Callable[[], View]) -> View:
         result = target or allocate(node.output.shape, 3, node.output.dtype)
         views = [get(), result]
-        if pointwise and x.shape[2] == 1:
+        if pointwise and x.shape[2] == result.shape[2] == 1:
             views = [need(view.transpose(_BATCH_AS_ROWS)) for view in views]
         # Groups could serve as the batch, but each group has its own copy of the weights.
         batch = views[0].shape[0]
@@ -125,10 +118,12 @@ def _with_coefficients(work: CoreWork, node: Node, op: ops.Conv, groups: int) ->
 
     if op.source is None or op.steps is None:
         factor = 2.0**node.shift
-        weights, biases = op.weights * np.float32(factor), op.bias * factor
-        limits.require_fp16("a weight", weights)
+        biases = op.bias * factor
+        limits.require_fp16(
+            "a weight", np.array([op.weights.min(), op.weights.max()], float) * factor
+        )
         limits.require_fp16("a bias", biases)
-        work = replace(work, weights=by_group(weights.astype(np.float16)), scale=1 / factor)
+        work = replace(work, weights=by_group(op.weights), weight_gain=factor, scale=1 / factor)
     else:
         units = op.steps * op.source.step
         biases = np.rint(op.bias / units)

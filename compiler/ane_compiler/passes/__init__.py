@@ -1,8 +1,8 @@
 """Graph rewrites, one a file, and the order in which they run."""
 
 from ane_compiler.graph.nodes import Graph
-from ane_compiler.passes.activations import expand_powers, recognise_activations
-from ane_compiler.passes.dilation import stuff_dilated_kernels
+from ane_compiler.passes.activations import expand_powers, recognise_activations, split_gates
+from ane_compiler.passes.dilation import remove_dilations
 from ane_compiler.passes.fold_affine import fold_affine, fold_input_affine
 from ane_compiler.passes.fuse_readout import fuse_readout
 from ane_compiler.passes.hoist import hoist_elementwise
@@ -10,20 +10,25 @@ from ane_compiler.passes.integer import choose_integer_path
 from ane_compiler.passes.layout import cancel_layout_changes
 from ane_compiler.passes.linear import linear_to_convolution
 from ane_compiler.passes.masks import bound_masks
-from ane_compiler.passes.normalization import recognise_norms, recognise_softmax
+from ane_compiler.passes.normalization import recognise_norms
 from ane_compiler.passes.padding import fold_padding
 from ane_compiler.passes.rescale import Peaks, rescale_sums
+from ane_compiler.passes.softmax import recognise_softmax
 from ane_compiler.passes.strides import decompose_strides
+from ane_compiler.passes.upsampling import split_upsampling
 
 __all__ = ["Peaks", "optimise"]
 
 
-def optimise(graph: Graph, *, peaks: Peaks | None, rewrite: bool) -> None:
+def optimise(
+    graph: Graph, *, peaks: Peaks | None, rewrite: bool, single_table: bool = False
+) -> None:
     cancel_layout_changes(graph)
     # Patterns are matched while they still look as the exporter wrote them.
     recognise_norms(graph)
     recognise_softmax(graph)
     recognise_activations(graph)
+    split_gates(graph, single_table)
     expand_powers(graph)
     bound_masks(graph)
     fold_padding(graph)
@@ -32,7 +37,8 @@ def optimise(graph: Graph, *, peaks: Peaks | None, rewrite: bool) -> None:
         cancel_layout_changes(graph)
     fold_input_affine(graph)
     rescale_sums(graph, peaks)
-    stuff_dilated_kernels(graph)
+    split_upsampling(graph)
+    remove_dilations(graph)
     decompose_strides(graph)
     linear_to_convolution(graph)
     if rewrite:

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import Activation, Reals
+from ane_compiler.graph.activations import ELU_FLOOR, Activation, Reals
 from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 
@@ -20,12 +20,16 @@ _KNOWN = (
     Activation("swish", (1.702,)),
     Activation("hard_swish"),
     Activation("mish"),
+    Activation("softplus"),
+    Activation("log_sigmoid"),
     Activation("hard_sigmoid", (1 / 6, 0.5)),
     Activation("clip", (0.0, 6.0)),
 )
+_GATED = ("gelu", "gelu_tanh", "swish", "hard_swish", "mish", "elu", "celu")
 _LONGEST_CHAIN = 16
 _FAR = np.geomspace(8, 65504, 40)
 _POINTS = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR])
+_EXP_OVERFLOWS = np.abs(_POINTS) > np.log(np.finfo(float).max)
 _BINARY = {
     "add": np.add,
     "sub": np.subtract,
@@ -56,6 +60,30 @@ def recognise_activations(graph: Graph) -> None:
                 graph.replace(node, build.nodes)
                 curves[node.output] = {root: values}
                 break
+
+
+def split_gates(graph: Graph, single_table: bool) -> None:
+    """`f(x)` becomes `x * gate(x)`, which stays accurate near 0, where one table is 7-14% off."""
+    for node, op in graph.each(ops.Activate):
+        function, x = op.function, node.inputs[0]
+        if function.name not in _GATED:
+            continue
+        if single_table or (function.name == "celu" and not function.parameters[0] > 0):
+            graph.note(node, f"{function} is a single table, which is coarse near 0")
+            continue
+        build = GraphBuilder(node.origin)
+        if function.name == "hard_swish":
+            gate = Activation("hard_sigmoid", (1 / 6, 0.5))
+        elif function.name == "celu":
+            [alpha] = function.parameters
+            x, gate = build.affine(x, 1 / alpha), Activation("elu_gate", (1.0, alpha))
+        else:
+            gate = Activation(f"{function.name}_gate", function.parameters)
+        if gate.name == "elu_gate":
+            x = build.clip(x, ELU_FLOOR, np.inf)
+        build.binary("mul", x, build.activate(x, gate))
+        graph.replace(node, build.nodes)
+        graph.note(node, f"{function} is its input times a table, which is accurate near 0")
 
 
 def expand_powers(graph: Graph) -> None:
@@ -92,4 +120,5 @@ def _curve(function: Activation) -> Reals:
 
 def _agrees(values: Reals, function: Activation) -> bool:
     # Loose enough for constants that were stored in FP16.
-    return bool(np.allclose(values, _curve(function), rtol=5e-4, atol=2e-4))
+    close = np.isclose(values, _curve(function), rtol=5e-4, atol=2e-4)
+    return bool((close | (np.isinf(values) & _EXP_OVERFLOWS)).all())

@@ -40,16 +40,17 @@ def fold_input_affine(graph: Graph) -> None:
         folded = []
         for reader, conv in zip(readers, convs, strict=True):
             assert isinstance(conv, ops.Conv)
-            outputs, inputs = conv.weights.shape[:2]
+            inputs = conv.weights.shape[1]
             scale, offset = (
-                np.broadcast_to(term.ravel(), conv.groups * inputs)
-                .reshape(conv.groups, inputs, 1, 1)
-                .repeat(outputs // conv.groups, axis=0)
+                np.broadcast_to(term.ravel(), conv.groups * inputs).reshape(conv.groups, inputs)
                 for term in (op.scale, op.offset)
             )
             with np.errstate(all="ignore"):
-                bias = conv.bias + (conv.weights * offset).sum(axis=(1, 2, 3))
-                conv = replace(conv, weights=(conv.weights * scale).astype(np.float32), bias=bias)
+                grouped = conv.weights.reshape(conv.groups, -1, *conv.weights.shape[1:])
+                added = np.einsum("goiyx,gi->go", grouped, offset, dtype=np.float64)
+                weights = grouped * scale.astype(np.float32)[:, None, :, None, None]
+            weights = weights.reshape(conv.weights.shape)
+            conv = replace(conv, weights=weights, bias=conv.bias + added.ravel())
             folded.append(replace(reader, op=conv, inputs=list(node.inputs)))
         for reader, new in zip(readers, folded, strict=True):
             graph.replace(reader, [new])
@@ -60,7 +61,7 @@ def _can_absorb(reader: Node, op: ops.Affine) -> bool:
     if not isinstance(conv, ops.Conv) or not _is_per_channel(op, conv):
         return False
     # Padding must read as zero, not as the offset.
-    return not (any(conv.pads) and op.offset.any())
+    return not (op.offset.any() and (any(conv.pads) or conv.upsampling != (1, 1)))
 
 
 def _is_per_channel(op: ops.Affine, conv: ops.Conv) -> bool:
@@ -73,10 +74,12 @@ def _merged(feeder: Node, op: ops.Affine) -> Node | None:
     if isinstance(before, ops.Conv) and _is_per_channel(op, before):
         if np.abs(op.offset).max() >= _ACCUMULATOR_END:
             return None
-        scale = op.scale.ravel()
+        scale, weights = op.scale.ravel(), before.weights
+        if (scale != 1).any():  # A bias alone copies no weights.
+            weights = weights * scale.astype(np.float32)[:, None, None, None]
         conv = replace(
             before,
-            weights=before.weights * scale.astype(np.float32)[:, None, None, None],
+            weights=weights,
             bias=before.bias * scale + op.offset.ravel(),
             steps=None if before.steps is None else before.steps * np.where(scale, scale, 1),
         )

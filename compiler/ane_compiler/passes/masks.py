@@ -1,16 +1,24 @@
 """Brings attention masks into FP16's range.
 
-Exporters hide a key by adding -3.4e38 or -infinity to its score. -32768 does the same: its
-exponential is 0, it leaves room for the score, and a wholly hidden row stays finite.
+Exporters hide a key by adding -3.4e38 or -infinity to its score. A value that FP16 holds does the
+same, since its exponential is 0 too. The two stay apart, because a NaN guard tells them apart.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import FP16_MAX, REAL, Graph, Node
 
-MASKED = -32768.0
 _CARRIES_A_MASK = ops.Affine | ops.Binary | ops.Concat | ops.Dequantize | ops.Rearrangement
+
+
+def bounded(values: NDArray[Any]) -> NDArray[Any]:
+    """A mask, or scores with one added, as the engine should get it."""
+    stand_ins = np.where(np.isinf(values), ops.INFINITE_MASK, ops.LOWEST_MASK)
+    return np.where(values <= -FP16_MAX, stand_ins.astype(values.dtype), values)
 
 
 def bound_masks(graph: Graph) -> None:
@@ -22,7 +30,7 @@ def bound_masks(graph: Graph) -> None:
         graph.masks.add(tensor)
         node = graph.producer(tensor)
         if tensor.data is not None and tensor.dtype == REAL:
-            tensor.data = np.where(tensor.data <= -FP16_MAX, MASKED, tensor.data)
+            tensor.data = bounded(tensor.data)
         elif node and isinstance(node.op, _CARRIES_A_MASK):
             for position, source in enumerate(node.inputs):
                 subtracted = position == 1 and node.op == ops.Binary("sub")
@@ -35,9 +43,9 @@ def _bound(graph: Graph, node: Node, op: ops.Affine, scales_a_mask: bool) -> Non
     """A huge factor is a mask's only if it multiplies zeros and ones, and not activations."""
     hidden, huge = op.offset <= -FP16_MAX, (np.abs(op.scale) >= FP16_MAX) & scales_a_mask
     if hidden.any() or huge.any():
-        scale = np.where(huge, np.copysign(MASKED, op.scale), op.scale)
-        node.op = ops.Affine(scale, np.where(hidden, MASKED, op.offset))
-        graph.note(node, f"mask value changed to {MASKED:g}, to fit FP16")
+        scale = np.where(huge, np.copysign(bounded(-np.abs(op.scale)), op.scale), op.scale)
+        node.op = ops.Affine(scale, bounded(op.offset))
+        graph.note(node, "mask value changed to fit FP16")
 
 
 def _made_from_inputs(graph: Graph, node: Node | None) -> bool:

@@ -1,24 +1,64 @@
-"""Moves explicit zero padding into the window that follows it."""
+"""Moves explicit padding into the window that follows it."""
 
 from dataclasses import replace
 
+import numpy as np
+
 from ane_compiler.graph import ops
 from ane_compiler.graph.builder import GraphBuilder
-from ane_compiler.graph.nodes import Graph
+from ane_compiler.graph.nodes import FP16_MAX, REAL, Graph, GraphTensor
 from ane_golden.regmap.modes import MAX_KERNEL
 
 
 def fold_padding(graph: Graph) -> None:
     for node in graph:
         op = node.op
+        if isinstance(op, ops.Pooling | ops.Reduce) and op.kind == "max":
+            _bound_what_never_wins(graph, node.inputs[0])
         if not isinstance(op, ops.Conv | ops.Pooling):
             continue
-        reads_zeros = not op.linear if isinstance(op, ops.Conv) else op.kind == "sum"
-        if reads_zeros and (padding := graph.match(node.inputs[0], ops.ZeroPad)):
-            top, left, bottom, right = map(sum, zip(op.pads, padding[1].pads, strict=True))
-            if max(top, left) > MAX_KERNEL:
-                continue
+        x, pads = node.inputs[0], op.pads
+        if isinstance(op, ops.Pooling) and op.kind == "max":
+            while found := _lowest_padding(graph, x):
+                x, pads = found[0], _added(pads, found[1])
+        elif (padding := graph.match(x, ops.ZeroPad)) and _pads_with_zeros(op):
+            x, pads = padding[0].inputs[0], _added(pads, padding[1].pads)
+        if x is not node.inputs[0] and max(pads[:2]) <= MAX_KERNEL:
             build = GraphBuilder(node.origin)
-            padded = replace(op, pads=(top, left, bottom, right))
-            build.like(node, padded, padding[0].inputs, node.output.shape)
+            build.like(node, replace(op, pads=pads), [x], node.output.shape)
             graph.replace(node, build.nodes)
+
+
+def _pads_with_zeros(op: ops.Conv | ops.Pooling) -> bool:
+    return isinstance(op, ops.Pooling) or not (op.linear or op.edges or op.upsampling != (1, 1))
+
+
+def _added(a: ops.Pads, b: ops.Pads) -> ops.Pads:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
+def _bound_what_never_wins(graph: Graph, source: GraphTensor) -> None:
+    """Ahead of a maximum, FP16's lowest number does what -infinity does."""
+    stack = [source]
+    while stack:
+        tensor = stack.pop()
+        if tensor.data is not None and tensor.dtype == REAL:
+            tensor.data = np.maximum(tensor.data, -FP16_MAX)
+        node = graph.producer(tensor)
+        private = len(graph.readers(tensor)) == 1 and not graph.is_output(tensor)
+        if node and private and isinstance(node.op, ops.Concat | ops.Rearrangement):
+            stack += node.inputs
+
+
+def _lowest_padding(graph: Graph, x: GraphTensor) -> tuple[GraphTensor, ops.Pads] | None:
+    """What `x` was before its rows or columns were padded with a value that never wins."""
+    found = graph.match(x, ops.Concat)
+    if not found or found[1].axis < 2:
+        return None
+    parts, axis = found[0].inputs, found[1].axis
+    kept = [part for part in parts if part.data is None or part.data.max() > -FP16_MAX]
+    if len(kept) != 1:
+        return None
+    before = sum(part.shape[axis] for part in parts[: parts.index(kept[0])])
+    after = x.shape[axis] - kept[0].shape[axis] - before
+    return kept[0], (before, 0, after, 0) if axis == 2 else (0, before, 0, after)

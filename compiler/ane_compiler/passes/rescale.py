@@ -28,7 +28,7 @@ def rescale_sums(graph: Graph, peaks: Peaks | None) -> None:
     for node in graph:
         op = node.op
         if isinstance(op, ops.Conv) and op.source is None:
-            largest_weight = float(np.abs(op.weights).max())
+            largest_weight = max(float(op.weights.max()), -float(op.weights.min()))
             if not 0 < largest_weight < math.inf:
                 continue
             shift, why = _from_weights(op)
@@ -60,10 +60,10 @@ def _headroom(peak: float) -> int:
 
 def _from_weights(op: ops.Conv) -> tuple[int, str]:
     """Small weights are raised towards a norm of 1, which keeps sums as large as the inputs."""
-    rows = op.weights.reshape(len(op.weights), -1).astype(np.float64)
-    norm, gain = (float(np.linalg.norm(rows, order, axis=1).max()) for order in (2, 1))
+    norm = math.sqrt(np.einsum("oiyx,oiyx->o", op.weights, op.weights, dtype=np.float64).max())
     if norm >= _SMALL_WEIGHT_NORM:
         return 0, ""
+    gain = float(np.abs(op.weights).sum(axis=(1, 2, 3), dtype=np.float64).max())
     shift = min(-math.floor(math.log2(norm)), math.floor(math.log2(_LARGEST_GAIN / gain)))
     return max(shift, 0), "its weights are small for the accumulator's 2^-16 step"
 

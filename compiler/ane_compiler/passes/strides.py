@@ -26,11 +26,9 @@ def decompose_strides(graph: Graph) -> None:
         if isinstance(op, ops.Pooling):
             _pool_then_subsample(build, node, op)
             graph.note(node, f"stride {rows}x{columns} became a finer pool and a subsampling")
-        elif op.dilations == (1, 1):
+        else:
             _phases_to_channels(build, node, op)
             graph.note(node, f"stride {rows}x{columns} became stride 1, with phases as channels")
-        else:
-            continue
         graph.replace(node, build.nodes)
 
 
@@ -53,7 +51,7 @@ def _phases_to_channels(build: GraphBuilder, node: Node, op: ops.Conv) -> None:
     sy, sx = op.strides
     ky, kx = (-(-k // stride) for k, stride in zip(op.kernel, op.strides, strict=True))
     height, width = node.output.shape[2] + ky - 1, node.output.shape[3] + kx - 1
-    x = _frame(build, x, op, (height * sy, width * sx))
+    x = frame(build, x, op, (height * sy, width * sx))
     x = build.reshape(x, (batch, channels, height, sy, width, sx))
     # A kernel narrower than its stride never reads the later phases.
     py, px = min(sy, op.kernel[0]), min(sx, op.kernel[1])
@@ -69,9 +67,7 @@ def _phases_to_channels(build: GraphBuilder, node: Node, op: ops.Conv) -> None:
     build.like(node, dense, [x], node.output.shape)
 
 
-def _frame(
-    build: GraphBuilder, x: GraphTensor, op: ops.Conv, plane: tuple[int, int]
-) -> GraphTensor:
+def frame(build: GraphBuilder, x: GraphTensor, op: ops.Conv, plane: tuple[int, int]) -> GraphTensor:
     """The input with its padding made real, cropped or extended to `plane`."""
     top, left = op.pads[:2]
     bottom, right = (max(0, plane[i] - op.pads[i] - x.shape[2 + i]) for i in range(2))

@@ -4,15 +4,20 @@ from ane_compiler.errors import ModelError, Refusal, first_line, printable
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import GraphTensor, Node
 from ane_compiler.importers.onnx_ops import (  # noqa: F401  (importing registers the converters)
+    einsum,
     elementwise,
     layers,
     normalization,
     pooling,
     quantization,
+    recurrent,
+    reductions,
+    resize,
+    runtime,
     shapes,
 )
 from ane_compiler.importers.onnx_ops.advice import refuse_operator
-from ane_compiler.importers.onnx_ops.context import CONVERTERS, Context
+from ane_compiler.importers.onnx_ops.context import CONVERTERS, RUNTIME_CONVERTERS, Context
 from ane_compiler.importers.source import SourceModel, SourceNode
 
 __all__ = ["CONVERTERS", "convert"]
@@ -23,13 +28,17 @@ OLDEST_OPSET = 7
 
 def convert(model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor]) -> list[Node]:
     """The nodes that do `node`'s work. `tensors` gains its results, unless it raises `Refusal`."""
-    if not node.standard or node.proto.op_type not in CONVERTERS:
+    converter = CONVERTERS.get(node.proto.op_type) if node.standard else None
+    # onnxruntime keeps a few of its own operators in the standard domain.
+    if node.standard or node.proto.domain == "com.microsoft":
+        converter = converter or RUNTIME_CONVERTERS.get(node.proto.op_type)
+    if converter is None:
         raise refuse_operator(node)
     if model.opset < OLDEST_OPSET:
         raise Refusal(f"opset {model.opset} is too old", "run onnx.version_converter to opset 11")
     context = Context(model, node, tensors)
     try:
-        converted = CONVERTERS[node.proto.op_type](context)
+        converted = converter(context)
     except (ArithmeticError, LookupError, ValueError) as error:
         # Shape inference checks most of a node, but not every size against every other.
         raise ModelError(
@@ -45,7 +54,7 @@ def convert(model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor
             )
     named = {}
     for name, tensor in zip(node.proto.output, results, strict=False):
-        if not name:
+        if name not in model.needed:
             continue
         if tensor.shape != context.shape(name):
             raise Refusal(

@@ -16,22 +16,17 @@ _FAMILIES = (
         "use Slice and Concat if the indices are constant, or do it outside the model",
     ),
     (
-        "Equal Greater GreaterOrEqual Less LessOrEqual And Or Not Xor IsNaN IsInf",
+        "Equal Greater GreaterOrEqual Less LessOrEqual And Or Not Xor IsInf",
         "the engine has no comparisons or logic",
         "compute the mask outside the model, or use Max, Min or Clip",
     ),
     (
-        "If Loop Scan LSTM GRU RNN",
+        "If Loop Scan",
         "a program is a fixed chain of tasks, with no branch or loop",
         "unroll it when exporting",
     ),
     (
-        "ConvTranspose Upsample",
-        "this model's descriptors have no upsampling (Ox and Oy must be 1)",
-        "use a Conv with more output channels, then DepthToSpace",
-    ),
-    (
-        "Log LogSoftmax Log1p Sin Cos Tan Floor Ceil Round Sign Mod Softsign ThresholdedRelu",
+        "Sin Cos Tan Floor Ceil Round Sign Mod ThresholdedRelu",
         "33 evenly spaced samples and two lines cannot follow this function over FP16's range",
         "precompute it, move it after the model's output, or use a smooth activation",
     ),
@@ -41,7 +36,7 @@ _FAMILIES = (
         "quantise statically, in QDQ format",
     ),
     (
-        "Einsum Attention MultiHeadAttention",
+        "Attention MultiHeadAttention",
         "the compiler does not take this operator apart",
         "export it as MatMul, Softmax and Transpose",
     ),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from ane_compiler.errors import Refusal
+from ane_compiler.graph import ops
 from ane_compiler.graph.builder import GraphBuilder, constant
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.graph.ops import Shape
@@ -21,6 +22,10 @@ def engine_type(dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
     if dtype.name in ("float16", "bfloat16", "float32", "float64"):
         return REAL
     return {"int8": dtype, "uint8": dtype, "bool": np.dtype(np.uint8)}.get(dtype.name)
+
+
+def _unscaled(dtype: np.dtype[Any]) -> ops.Quantization:
+    return ops.Quantization(1.0, 0, dtype == np.int8)
 
 
 class Context(GraphBuilder):
@@ -60,6 +65,22 @@ class Context(GraphBuilder):
         if name in self.model.constants:
             return constant(self.model.constants[name].astype(float if dtype == REAL else dtype))
         return self._tensors.setdefault(name, GraphTensor(shape, dtype, name))
+
+    def floats(self, position: int, what: str) -> NDArray[np.floating]:
+        """A constant that may be large, and so is not copied if numpy can compute with it."""
+        values = self.fixed(position, what)
+        if engine_type(values.dtype) != REAL:
+            self.real(position)
+        return values if values.dtype.kind == "f" else values.astype(np.float32)
+
+    def as_real(self, x: GraphTensor) -> GraphTensor:
+        """An 8-bit tensor as the numbers that it holds."""
+        if x.dtype == REAL:
+            return x
+        return self.add(ops.Dequantize(_unscaled(x.dtype)), [x], dtype=REAL)
+
+    def as_stored(self, x: GraphTensor, dtype: np.dtype[Any]) -> GraphTensor:
+        return x if dtype == REAL else self.add(ops.Quantize(_unscaled(dtype)), [x], dtype=dtype)
 
     def real(self, position: int) -> GraphTensor:
         """An input to compute with."""
@@ -107,11 +128,15 @@ class Context(GraphBuilder):
 
 Converter = Callable[[Context], GraphTensor | Sequence[GraphTensor]]
 CONVERTERS: dict[str, Converter] = {}
+RUNTIME_CONVERTERS: dict[str, Converter] = {}
+"""For the operators that onnxruntime's quantisers and optimisers write, which ONNX lacks."""
 
 
-def converts(*operators: str) -> Callable[[Converter], Converter]:
+def converts(
+    *operators: str, table: dict[str, Converter] = CONVERTERS
+) -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(operators, converter))
+        table.update(dict.fromkeys(operators, converter))
         return converter
 
     return register

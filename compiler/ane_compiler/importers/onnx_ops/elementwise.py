@@ -1,12 +1,12 @@
 """Arithmetic, activations, casts and selection."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import RECIPROCAL, RELU, RSQRT, SQRT, Activation
+from ane_compiler.graph.activations import ABS, RECIPROCAL, RELU, RSQRT, SQRT, Activation
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts, engine_type
 
@@ -30,6 +30,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
     "HardSwish": ("hard_swish", {}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "Log": ("log", {}),
     "Mish": ("mish", {}),
     "Reciprocal": ("reciprocal", {}),
     "Relu": ("relu", {}),
@@ -94,6 +95,12 @@ def _gelu(c: Context) -> GraphTensor:
     return c.activate(c.real(0), Activation(name))
 
 
+@converts("Softsign")
+def _softsign(c: Context) -> GraphTensor:
+    x = c.real(0)
+    return c.binary("mul", x, c.activate(c.affine(c.activate(x, ABS), 1.0, 1.0), RECIPROCAL))
+
+
 @converts("Clip")
 def _clip(c: Context) -> GraphTensor:
     x = c.real(0)
@@ -111,12 +118,6 @@ def _prelu(c: Context) -> GraphTensor:
     return c.binary("add", c.activate(x, RELU), negative)
 
 
-def _as_real(c: Context, x: GraphTensor) -> GraphTensor:
-    if x.dtype == REAL:
-        return x
-    return c.add(ops.Dequantize(ops.Quantization(1.0, 0, x.dtype == np.int8)), [x], dtype=REAL)
-
-
 @converts("Cast", "CastLike")
 def _cast(c: Context) -> GraphTensor:
     x, target = c.stored(0), c.model.dtype(c.node.writes[0])
@@ -126,18 +127,33 @@ def _cast(c: Context) -> GraphTensor:
         raise Refusal(
             f"the engine cannot cast to {target}", "use QuantizeLinear, or cast after the model"
         )
-    return _as_real(c, x)
+    return c.as_real(x)
+
+
+@converts("IsNaN")
+def _is_nan(c: Context) -> GraphTensor:
+    """Lowering refuses it, unless the Where of a guard leaves it with no reader."""
+    return c.add(ops.NaNGuard(zeroes=False), [c.real(0)], dtype=np.dtype(np.uint8))
+
+
+def _is_zero(x: GraphTensor) -> bool:
+    return x.data is not None and not x.data.any()
 
 
 @converts("Where")
 def _where(c: Context) -> GraphTensor:
     """A sum of products with 0 and 1. That is exact, because infinity times zero is zero here."""
     condition, branches = c.stored(0), [c.real(1), c.real(2)]
+    test = c.model.producers.get(c.name(0))
+    guards = test and test.proto.op_type == "IsNaN" and test.reads == (c.name(2),)
+    if guards and branches[1].data is None and _is_zero(branches[0]):
+        return c.expand(c.add(ops.NaNGuard(zeroes=True), [branches[1]]), c.result_shape())
     if condition.data is None:
-        chosen = _as_real(c, condition)
-        weights = [chosen, c.affine(chosen, -1.0, 1.0)]
-        terms = [c.binary("mul", *pair) for pair in zip(weights, branches, strict=True)]
-        return c.expand(c.binary("add", *terms), c.result_shape())
+        chosen = c.as_real(condition)
+        pairs = list(zip([chosen, c.affine(chosen, -1.0, 1.0)], branches, strict=True))
+        pairs = [pair for pair in pairs if not _is_zero(pair[1])] or pairs
+        terms = [c.binary("mul", *pair) for pair in pairs]
+        return c.expand(reduce(partial(c.binary, "add"), terms), c.result_shape())
     picks = [condition.data != 0, condition.data == 0]
     offset = np.zeros(())
     terms = []
@@ -148,3 +164,10 @@ def _where(c: Context) -> GraphTensor:
             offset = np.where(pick, branch.data, 0.0)
     result = c.affine(terms[0], offset=offset) if len(terms) == 1 else c.binary("add", *terms)
     return c.expand(result, c.result_shape())
+
+
+@converts("Trilu")
+def _triangle(c: Context) -> GraphTensor:
+    x, diagonal = c.real(0), int(c.optional(1, "diagonal", 0).item())
+    above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    return c.affine(x, above >= diagonal if c.attribute("upper", 1) else above <= diagonal)

@@ -24,12 +24,12 @@ class Weights:
         """One step for each index of axis 0, if the weights are signed 8-bit multiples of it."""
         if self.steps is None:
             return None
-        steps = self.steps.reshape(len(self.values), -1)
-        if (steps != steps[:, :1]).any() or not steps.all():
+        others = tuple(range(1, self.values.ndim))
+        steps = self.steps.max(others).astype(np.float64)
+        if (self.steps.min(others) != steps).any() or not steps.all():
             return None
-        integers = np.rint(self.values / self.steps)
-        fits = integers.min() >= -128 and integers.max() <= 127
-        return steps[:, 0].astype(np.float64) if fits else None
+        integers = np.rint([self.values.min(others) / steps, self.values.max(others) / steps])
+        return steps if integers.min() >= -128 and integers.max() <= 127 else None
 
 
 def along(values: ops.Floats, axis: int, rank: int) -> ops.Floats:
@@ -39,15 +39,14 @@ def along(values: ops.Floats, axis: int, rank: int) -> ops.Floats:
     return values.reshape([-1 if i == axis % rank else 1 for i in range(rank)])
 
 
-def _weights(c: Context, position: int) -> Weights:
+def read_weights(c: Context, position: int) -> Weights:
     """A constant input, with its steps if it was folded from a DequantizeLinear."""
-    c.real(position)
-    values = c.fixed(position, "kernel").astype(np.float32)
+    values = c.floats(position, "kernel")
     maker = c.model.producers.get(c.name(position))
     if maker is None or maker.proto.op_type != "DequantizeLinear":
         return Weights(values)
     dequantize = Context(c.model, maker, {})
-    if dequantize.attribute("block_size"):
+    if dequantize.attribute("block_size") or not dequantize.is_constant(1):
         return Weights(values)
     steps = dequantize.fixed(1, "scale").astype(np.float32)
     steps = along(steps, dequantize.attribute("axis", 1), values.ndim)
@@ -85,10 +84,6 @@ def linear(c: Context, x: GraphTensor, weights: Weights) -> GraphTensor:
     return c.conv(x, op)
 
 
-def _swap(c: Context, x: GraphTensor) -> GraphTensor:
-    return c.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
-
-
 def product(c: Context, a: GraphTensor, b: GraphTensor) -> GraphTensor:
     """numpy's matmul, for operands that both come as tensors."""
     a = c.reshape(a, (1, *a.shape)) if a.rank == 1 else a
@@ -99,19 +94,57 @@ def product(c: Context, a: GraphTensor, b: GraphTensor) -> GraphTensor:
 
 
 def _multiply(c: Context, swap_a: bool = False, swap_b: bool = False) -> GraphTensor:
-    a, b = c.real(0), c.real(1)
-    if b.data is not None and b.rank == 2:
-        weights = _weights(c, 1)
-        return linear(c, _swap(c, a) if swap_a else a, weights if swap_b else weights.transposed())
-    if a.data is not None and a.rank == 2 and b.rank >= 2:
-        weights = _weights(c, 0).transposed() if swap_a else _weights(c, 0)
-        return _swap(c, linear(c, b if swap_b else _swap(c, b), weights))
-    return product(c, _swap(c, a) if swap_a else a, _swap(c, b) if swap_b else b)
+    def operand(position: int, swap: bool) -> GraphTensor:
+        return c.swap(c.real(position)) if swap else c.real(position)
+
+    ranks = [len(c.shape(c.name(position))) for position in range(2)]
+    if c.is_constant(1) and ranks[1] == 2:
+        weights = read_weights(c, 1)
+        return linear(c, operand(0, swap_a), weights if swap_b else weights.transposed())
+    if c.is_constant(0) and ranks[0] == 2 and ranks[1] >= 2:
+        weights = read_weights(c, 0).transposed() if swap_a else read_weights(c, 0)
+        return c.swap(linear(c, operand(1, not swap_b), weights))
+    return product(c, operand(0, swap_a), operand(1, swap_b))
 
 
 @converts("Conv")
 def _conv(c: Context) -> GraphTensor:
-    return convolve(c, c.real(0), _weights(c, 1), c.optional(2, "bias", 0.0))
+    return convolve(c, c.real(0), read_weights(c, 1), c.optional(2, "bias", 0.0))
+
+
+@converts("ConvTranspose")
+def _conv_transpose(c: Context) -> GraphTensor:
+    """A convolution, with the kernel turned round, of the input with its pixels set apart."""
+    image, shape, groups = as_image(c, c.real(0)), c.result_shape(), c.attribute("group", 1)
+    values = c.floats(1, "kernel")
+    window, plane = read_window(c, image, values.shape[2:]), (1, *shape[2:])[-2:]
+    if len(values) != image.shape[1]:
+        raise ValueError(f"weights {list(values.shape)} for {image.shape[1]} channels")
+    values = values.reshape(groups, -1, values.shape[1], *window.kernel)[..., ::-1, ::-1]
+    values = values.swapaxes(1, 2).reshape(shape[1], -1, *window.kernel)
+    mode, extras = c.attribute("auto_pad", ""), (0, 0, *c.attribute("output_padding", ()))[-2:]
+    before, after, skipped = [], [], []
+    for axis in range(2):
+        reach, crop = (window.kernel[axis] - 1) * window.dilations[axis], window.pads[axis]
+        stuffed = (image.shape[2 + axis] - 1) * window.strides[axis] + 1
+        if c.attribute("output_shape") or mode.startswith("SAME"):
+            total = max(0, stuffed + reach + extras[axis] - plane[axis])
+            crop = (total + (mode != "SAME_UPPER")) // 2
+        before.append(max(0, reach - crop))
+        after.append(max(0, plane[axis] + crop - stuffed))
+        skipped.append(max(0, crop - reach))
+    op = ops.Conv(
+        values,
+        np.broadcast_to(c.optional(2, "bias", 0.0).astype(float), shape[1]),
+        groups,
+        pads=(before[0], before[1], after[0], after[1]),
+        dilations=window.dilations,
+        upsampling=window.strides,
+    )
+    result = c.add(op, [image], (*shape[:2], *np.add(plane, skipped)))
+    for axis in range(2):
+        result = c.slice(result, 2 + axis, skipped[axis], plane[axis])
+    return c.reshape(result, shape)
 
 
 @converts("MatMul")

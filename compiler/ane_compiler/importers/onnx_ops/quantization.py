@@ -6,9 +6,10 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
+from ane_compiler.graph.builder import constant
 from ane_compiler.graph.nodes import REAL, GraphTensor
-from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.layers import Weights, along, convolve, linear
+from ane_compiler.importers.onnx_ops.context import RUNTIME_CONVERTERS, Context, converts
+from ane_compiler.importers.onnx_ops.layers import Weights, along, convolve, linear, product
 
 
 def _quantization(c: Context, position: int, dtype: np.dtype[Any] | None) -> ops.Quantization:
@@ -27,37 +28,58 @@ def _quantization(c: Context, position: int, dtype: np.dtype[Any] | None) -> ops
     return ops.Quantization(float(steps[0]), int(zero_points[0]), dtype == np.int8)
 
 
-def _quantized(c: Context, x: GraphTensor, position: int) -> GraphTensor:
+def quantized(c: Context, x: GraphTensor, position: int) -> GraphTensor:
     dtype = c.model.dtype(c.node.writes[0])
     return c.add(ops.Quantize(_quantization(c, position, dtype)), [x], dtype=dtype)
 
 
+def dequantized(c: Context, position: int) -> GraphTensor:
+    """The input at `position`, with the scale and the zero point that follow it."""
+    quantization = _quantization(c, position + 1, c.model.dtype(c.name(position)))
+    x = c.stored(position)
+    if x.data is not None:
+        return constant((x.data.astype(float) - quantization.zero_point) * quantization.step)
+    return c.add(ops.Dequantize(quantization), [x], dtype=REAL)
+
+
+def quantized_weights(c: Context, transposed: bool) -> Weights:
+    """Inputs 3 to 5 of a quantised layer, with the outputs along axis 0."""
+    integers = c.fixed(3, "kernel").astype(np.float32)
+    integers = integers.T if transposed else integers
+    steps, zero_points = (
+        along(values.astype(np.float32), 0, integers.ndim)
+        for values in (c.fixed(4, "weight scale"), c.optional(5, "weight zero point", 0))
+    )
+    return Weights((integers - zero_points) * steps, np.broadcast_to(steps, integers.shape))
+
+
 @converts("QuantizeLinear")
+@converts("QuantizeLinear", table=RUNTIME_CONVERTERS)
 def _quantize(c: Context) -> GraphTensor:
-    return _quantized(c, c.real(0), 1)
+    return quantized(c, c.real(0), 1)
 
 
 @converts("DequantizeLinear")
+@converts("DequantizeLinear", table=RUNTIME_CONVERTERS)
 def _dequantize(c: Context) -> GraphTensor:
-    quantization = _quantization(c, 1, c.model.dtype(c.name(0)))
-    return c.add(ops.Dequantize(quantization), [c.stored(0)], dtype=REAL)
+    return dequantized(c, 0)
 
 
-@converts("QLinearConv", "QLinearMatMul")
-def _quantized_layer(c: Context) -> GraphTensor:
-    source = _quantization(c, 1, c.model.dtype(c.name(0)))
-    x = c.add(ops.Dequantize(source), [c.stored(0)], dtype=REAL)
-    integers = c.fixed(3, "kernel").astype(np.float32)
-    if c.kind == "QLinearMatMul":
-        if integers.ndim != 2:
-            raise Refusal("its weights are not one matrix", "use MatMul in QDQ format")
-        integers = integers.T
-    steps, zero_points = (
-        along(c.fixed(position, "weight scale").astype(np.float32), 0, integers.ndim)
-        for position in (4, 5)
-    )
-    weights = Weights((integers - zero_points) * steps, np.broadcast_to(steps, integers.shape))
-    if c.kind == "QLinearMatMul":
-        return _quantized(c, linear(c, x, weights), 6)
-    bias = c.optional(8, "bias", 0) * source.step * steps.ravel()
-    return _quantized(c, convolve(c, x, weights, bias), 6)
+@converts("QLinearConv")
+def _quantized_conv(c: Context) -> GraphTensor:
+    x, weights = dequantized(c, 0), quantized_weights(c, transposed=False)
+    return quantized(c, convolve(c, x, weights, integer_bias(c, 8)), 6)
+
+
+def integer_bias(c: Context, position: int) -> ops.Floats:
+    """It counts steps of the input times steps of the weights."""
+    units = c.fixed(1, "scale").astype(float).ravel() * c.fixed(4, "weight scale").ravel()
+    return np.asarray(c.optional(position, "bias", 0) * units)
+
+
+@converts("QLinearMatMul")
+def _quantized_matmul(c: Context) -> GraphTensor:
+    x = dequantized(c, 0)
+    if c.is_constant(3) and c.fixed(3, "kernel").ndim == 2:
+        return quantized(c, linear(c, x, quantized_weights(c, transposed=True)), 6)
+    return quantized(c, c.reshape(product(c, x, dequantized(c, 3)), c.result_shape()), 6)

@@ -4,11 +4,13 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph.nodes import REAL, GraphTensor
+from ane_compiler.graph.ops import Shape
 from ane_compiler.importers.onnx_ops.context import Context, converts
+from ane_compiler.importers.onnx_ops.windows import require_matrix
 from ane_golden.regmap.modes import MAX_KERNEL
 
 MAX_PIECES = 64
-"""The most slices that one gather, reversal or reflection may become."""
+"""The most slices that one gather, reversal or reflection may become; then it is a matrix."""
 
 
 @converts("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -31,9 +33,9 @@ def _expand(c: Context) -> GraphTensor:
     return c.expand(c.stored(0), c.result_shape())
 
 
-def _repeat(c: Context, x: GraphTensor, *, each: bool) -> GraphTensor:
-    """Fill the result by repeating `each` element in place, or else whole axes."""
-    shape, order = c.result_shape(), 1 if each else -1
+def repeat(c: Context, x: GraphTensor, shape: Shape, *, each: bool) -> GraphTensor:
+    """Fill `shape` by repeating `each` element in place, or else whole axes."""
+    order = 1 if each else -1
     sizes = list(zip(x.shape, shape, strict=True))
     spaced = c.reshape(x, [n for old, _ in sizes for n in (old, 1)[::order]])
     spread = c.expand(spaced, [n for old, new in sizes for n in (old, new // old)[::order]])
@@ -42,7 +44,7 @@ def _repeat(c: Context, x: GraphTensor, *, each: bool) -> GraphTensor:
 
 @converts("Tile")
 def _tile(c: Context) -> GraphTensor:
-    return _repeat(c, c.stored(0), each=False)
+    return repeat(c, c.stored(0), c.result_shape(), each=False)
 
 
 @converts("Transpose")
@@ -67,7 +69,7 @@ def _split(c: Context) -> list[GraphTensor]:
 
 
 def _take(c: Context, x: GraphTensor, axis: int, indices: list[int]) -> GraphTensor:
-    """Constant indices, as evenly spaced rising runs."""
+    """Constant indices, as evenly spaced rising runs: strides only run forwards."""
     runs: list[range] = []
     for index in indices:
         last = runs[-1] if runs else range(0)
@@ -76,10 +78,9 @@ def _take(c: Context, x: GraphTensor, axis: int, indices: list[int]) -> GraphTen
         else:
             runs.append(range(index, index + 1))
     if len(runs) > MAX_PIECES:
-        raise Refusal(
-            f"strides only run forwards, so this takes {len(runs)} copies, over {MAX_PIECES}",
-            "reorder the weights of the layer before or after instead",
-        )
+        require_matrix(len(indices), x.shape[axis])
+        picks = np.equal.outer(indices, np.arange(x.shape[axis])).astype(np.float32)
+        return c.as_stored(c.mix(c.as_real(x), axis, picks), x.dtype)
     return c.concat([c.slice(x, axis, run.start, len(run), run.step) for run in runs], axis)
 
 
@@ -150,23 +151,9 @@ def _depth_to_space(c: Context) -> GraphTensor:
     return c.reshape(c.transpose(c.reshape(x, (batch, *split, *plane)), order), shape)
 
 
-@converts("Resize")
-def _resize(c: Context) -> GraphTensor:
-    x, shape = c.stored(0), c.result_shape()
-    # Opset 10 has no attributes for these, and no region of interest before its scales.
-    old = c.model.opset < 11
-    grid = c.attribute("coordinate_transformation_mode", "asymmetric" if old else "half_pixel")
-    rounding = c.attribute("nearest_mode", "floor" if old else "round_prefer_floor")
-    if rounding == "floor":
-        repeats = grid in ("asymmetric", "tf_half_pixel_for_nn")
-    else:
-        repeats = grid in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
-    scales = c.optional(1 if old else 2, "scales", [])
-    whole = not (scales % 1).any() and not np.remainder(shape, x.shape).any()
-    stretched = c.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if c.attribute("mode", "nearest") != "nearest" or not (repeats and whole and stretched):
-        raise Refusal(
-            "strides can repeat pixels a whole number of times, but cannot interpolate",
-            "use nearest mode with whole scales, or a Conv and DepthToSpace",
-        )
-    return _repeat(c, x, each=True)
+@converts("SpaceToDepth")
+def _space_to_depth(c: Context) -> GraphTensor:
+    x, block, shape = c.stored(0), c.attribute("blocksize"), c.result_shape()
+    split = c.reshape(x, (*x.shape[:2], shape[2], block, shape[3], block))
+    order = (0, 3, 5, 1, 2, 4) if c.attribute("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return c.reshape(c.transpose(split, order), shape)
