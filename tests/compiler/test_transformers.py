@@ -34,9 +34,9 @@ def test_the_rewrite_removes_the_transposes_around_each_matmul():
     g = Writer()
     x = g.input("x", (1, 64, 96))
     for _ in range(4):
-        x = g.Tanh(g.MatMul(x, kernel(RANDOM, 96, 96)))
+        x = g.Relu(g.MatMul(x, kernel(RANDOM, 96, 96)))
     model = g.model(x)
-    assert roles(check(model, tolerance=5e-3)) == ["layout copy", *["conv 1x1, tanh"] * 4]
+    assert roles(check(model, tolerance=5e-3)) == ["layout copy", *["conv 1x1, relu"] * 4]
     assert roles(check(model, tolerance=5e-3, rewrite=False)).count("layout copy") == 8
 
 

@@ -1,5 +1,7 @@
 """Converts ONNX nodes into graph nodes, one family of operators a file."""
 
+import onnx
+
 from ane_compiler.errors import ModelError, Refusal, first_line, printable
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import GraphTensor, Node
@@ -24,6 +26,8 @@ __all__ = ["CONVERTERS", "convert"]
 
 OLDEST_OPSET = 7
 """Before this, arithmetic did not broadcast as numpy does."""
+NEWEST_OPSET = 29
+"""An operator that changed later may have an attribute that its converter would miss."""
 
 
 def convert(model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor]) -> list[Node]:
@@ -36,6 +40,10 @@ def convert(model: SourceModel, node: SourceNode, tensors: dict[str, GraphTensor
         raise refuse_operator(node)
     if model.opset < OLDEST_OPSET:
         raise Refusal(f"opset {model.opset} is too old", "run onnx.version_converter to opset 11")
+    kind = node.proto.op_type
+    known = node.standard and onnx.defs.has(kind, model.opset)
+    if known and onnx.defs.get_schema(kind, model.opset).since_version > NEWEST_OPSET:
+        raise Refusal(f"it has changed since opset {NEWEST_OPSET}", "export at an older opset")
     context = Context(model, node, tensors)
     try:
         converted = converter(context)

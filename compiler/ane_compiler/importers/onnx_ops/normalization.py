@@ -6,7 +6,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import RECIPROCAL, RSQRT, SQUARE
+from ane_compiler.graph.activations import RECIPROCAL, RSQRT, SQRT, SQUARE
 from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_compiler.importers.onnx_ops.layers import along
@@ -80,11 +80,16 @@ def _unit_length(c: Context) -> GraphTensor:
 @converts("MeanVarianceNormalization")
 def _standardise(c: Context) -> GraphTensor:
     x = c.real(0)
-    axes = tuple(sorted({axis % x.rank for axis in c.attribute("axes", (0, 2, 3))}))
-    return c.add(ops.Normalize(axes, 0.0, True), [x])
+    axes = tuple(
+        sorted({axis % x.rank for axis in c.attribute("axes", (0, 2, 3)) or range(x.rank)})
+    )
+    centred = c.binary("sub", x, c.reduce(x, ops.Reduce("mean", axes)))
+    variance = c.reduce(c.activate(centred, SQUARE), ops.Reduce("mean", axes))
+    spread = c.affine(c.activate(variance, SQRT), 1.0, c.attribute("epsilon", 1e-9))
+    return c.binary("mul", centred, c.activate(spread, RECIPROCAL))
 
 
-@converts("Softmax", "LogSoftmax")
+@converts("Softmax")
 def _softmax(c: Context) -> GraphTensor:
     return softmax(c, c.real(0), c.model.opset)
 
