@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 from amaranth.hdl import (
     ClockSignal,
-    Const,
     DriverConflict,
     Fragment,
     Instance,
     Shape,
     ShapeCastable,
-    Value,
 )
 from amaranth.hdl._ir import DuplicateElaboratable
 from amaranth.hdl._nir import CombinationalCycle
@@ -55,9 +53,7 @@ def _recipe(block: Block, ports: list[BlockPort]) -> object:
         if name not in block.signature.members and not name.startswith(_NOT_PARAMETERS)
     }
     pins = [(p.pins, p.is_input, p.shape, p.signal.init, p.signal.reset_less) for p in ports]
-    values = (Value.cast(value) for _, _, value in block.signature.flatten(block))
-    tied = [(value.shape(), isinstance(value, Const) and value.value) for value in values]
-    return type(block), _comparable(parameters), pins, tied
+    return type(block), _comparable(parameters), pins
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def block_ports(block: Block) -> list[BlockPort]:
     for path, member, value in block.signature.flatten(block):
         name, signal = "__".join(map(str, path)), Value.cast(value)
         # The `ready` of a stream that is always ready is a constant, and needs no pin.
-        if isinstance(signal, Const):
+        if isinstance(signal, Const) and path[-1] in ("valid", "ready") and signal.value == 1:
             continue
         if not isinstance(signal, Signal) or signal.duid in signals:
             raise NotImplementedError(f"the port {name} is not a signal of its own")

@@ -71,12 +71,6 @@ def two_fifos(m, b, depths=(4, 64)):
         m.d.comb += Cat(fifo.i.valid, fifo.i.payload, fifo.o.ready).eq(b.i)
 
 
-def tied_differently(m, b):
-    for value in (1, 2):
-        m.submodules += (inner := Sketch(register, "inner"))
-        inner.i = Const(value, 4)
-
-
 def reads_reset(m, b):
     m.d.comb += b.o.eq(ResetSignal())
 
@@ -219,14 +213,13 @@ def test_a_register_breaks_a_loop_through_a_block():
     "body",
     [
         two_fifos,
-        tied_differently,
         lambda m, b: [inside(m, b, body) for body in (register, register, through)],
         lambda m, b: inside(m, b, register, "sketch"),
         lambda m, b: [
             inside(m, b, lambda m, b, d=d: two_fifos(m, b, [d]), f"n{d}") for d in (4, 8)
         ],
     ],
-    ids=["depths", "constant ports", "logic", "as the top", "cousins"],
+    ids=["depths", "logic", "as the top", "cousins"],
 )
 def test_different_blocks_cannot_share_a_name(body):
     with pytest.raises(TypeError, match="two different blocks are both named"):
@@ -267,7 +260,7 @@ def test_two_pins_cannot_share_a_name(ports):
         emit(Sketch(register, **ports))
 
 
-@pytest.mark.parametrize("alias", [lambda b: b.i, lambda b: ~b.i])
+@pytest.mark.parametrize("alias", [lambda b: b.i, lambda b: ~b.i, lambda b: Const(1, 4)])
 def test_a_port_must_be_its_own_signal(alias):
     block = Sketch(lambda m, b: None)
     block.o = alias(block)
