@@ -7,7 +7,14 @@ from enum import Enum
 from types import FunctionType, NoneType
 from typing import Any, NamedTuple
 
-from amaranth.hdl import ClockSignal, DriverConflict, Fragment, Instance, Shape, ShapeCastable
+from amaranth.hdl import (
+    ClockSignal,
+    DriverConflict,
+    Fragment,
+    Instance,
+    Shape,
+    ShapeCastable,
+)
 from amaranth.hdl._ir import DuplicateElaboratable
 from amaranth.hdl._nir import CombinationalCycle
 

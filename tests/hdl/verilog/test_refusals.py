@@ -8,6 +8,7 @@ from amaranth.hdl import (
     Cat,
     ClockDomain,
     ClockSignal,
+    Const,
     DomainRenamer,
     DriverConflict,
     EnableInserter,
@@ -259,7 +260,7 @@ def test_two_pins_cannot_share_a_name(ports):
         emit(Sketch(register, **ports))
 
 
-@pytest.mark.parametrize("alias", [lambda b: b.i, lambda b: ~b.i])
+@pytest.mark.parametrize("alias", [lambda b: b.i, lambda b: ~b.i, lambda b: Const(1, 4)])
 def test_a_port_must_be_its_own_signal(alias):
     block = Sketch(lambda m, b: None)
     block.o = alias(block)
