@@ -44,7 +44,7 @@ class MacArray(Block):
     """Every lane multiplies its own activation by the same weight.
 
     Latency: a sum can be read WRITE_LATENCY cycles after its last `mac`, and `sums` follows
-    `read_valid` by READ_LATENCY cycles, with lane `i` at `i` mod the sums read.
+    `read_valid` by READ_LATENCY cycles, each at its lane mod their number.
     """
 
     module_name = "mac_array"

@@ -144,7 +144,8 @@ class Interpolator(Block):
 
         x, position, backwards = p.x, p.position, p.backwards
         off_table = p.wire("off_table", p.lines_only & x.mantissa.any())
-        left = p.wire("left", p.linear & Mux(off_table, x.negative, position < 0))
+        # Counted outwards from zero, the first sample is already past the last segment.
+        left = p.wire("left", p.linear & x.negative & (off_table | (position + backwards <= 0)))
         right = p.wire("right", p.linear & Mux(off_table, ~x.negative, position >= TABLE_SEGMENTS))
         line, clamped = left | right, p.wire("clamped", p.below | p.above)
 
