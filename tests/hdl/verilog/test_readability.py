@@ -1,12 +1,16 @@
 """What a reader of the Verilog sees: named states and modes, and comments that stand alone."""
 
 import enum
+import re
+import sys
 
 from amaranth.hdl import Mux, Signal
 from amaranth.lib import data
 from amaranth.lib import enum as amaranth_enum
 from amaranth.lib.wiring import In, Out
 
+from ane_hdl import PRESETS, Engine
+from ane_hdl.core.lane import Lane
 from ane_hdl.lib.block import Block
 from ane_hdl.verilog import emit
 from ane_hdl.verilog.ports import description_of
@@ -93,3 +97,29 @@ def test_a_comment_gives_numbers_and_only_the_ports_that_exist():
     start = "Holds 12 words of FP16 for 3 cycles, in a `x_modal`.\n\nsize: of 12\n"
     assert one == start + "i: the words"
     assert two == start + "i, i2: the words\ntag, tag2: go with them,\n    if there are two"
+
+
+def python_constants():
+    """The upper-case names in the hardware's Python, less those of enum members."""
+    return {
+        name
+        for module_name, module in list(sys.modules.items())
+        if module_name.startswith(("ane_hdl", "ane_golden.regmap"))
+        for name, value in vars(module).items()
+        if name.isupper() and isinstance(value, int | tuple) and not isinstance(value, enum.Enum)
+    }
+
+
+def test_the_hardwares_comments_name_only_what_is_in_the_verilog():
+    units = emit(Engine(PRESETS["tiny"])), emit(Lane(slots=1, integer=False))
+    constants, wrong = python_constants(), set()
+    assert "PRODUCT_LATENCY" in constants
+    for module, text in (item for unit in units for item in unit.items()):
+        comment, code = description_of(text), text[text.index("module ane_") :]
+        present = {
+            part.strip("_") for word in re.findall(r"\w+", code) for part in word.split("__")
+        }
+        names = set(re.findall(r"\w+", comment)) & constants
+        names |= set(re.findall(r"`([\w.]+)`", comment)) - present
+        wrong |= {f"{module}: {name}" for name in names}
+    assert not sorted(wrong)
