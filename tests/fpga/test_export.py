@@ -11,6 +11,7 @@ from ane_fpga import Unit, export
 from ane_golden import Builder, Format, InputError, convolution, run_program, save_program
 from ane_golden.regmap import host
 from ane_hdl.config import PRESETS
+from ane_hdl.verilog.ports import ports_of
 
 TINY = PRESETS["tiny"]
 QUICK_BUILD = "VERILATOR_FLAGS=-MAKEFLAGS OPT_FAST=-O0 -MAKEFLAGS OPT_GLOBAL=-O0"
@@ -25,7 +26,7 @@ def pristine(tmp_path_factory):
 
 @pytest.fixture
 def bundle(pristine, tmp_path):
-    return shutil.copytree(pristine, tmp_path / "bundle")
+    return shutil.copytree(pristine, tmp_path / "my bundle")
 
 
 def contents(folder):
@@ -40,15 +41,16 @@ def change_one_result(bundle):
 
 
 @pytest.mark.parametrize(
-    ("target", "again"),
-    [
-        ("icarus", ["vvp", "-n", "build/testbench.vvp"]),
-        ("verilator", ["build/testbench/run"]),
-        ("driver", ["build/driver/run"]),
-    ],
+    ("target", "built"),
+    [("icarus", "testbench.vvp"), ("verilator", "testbench/run"), ("driver", "driver/run")],
 )
-def test_it_passes_until_one_expected_word_changes(bundle, tool, target, again):
-    assert "PASS: 3 task(s)" in tool("make", target, QUICK_BUILD, cwd=bundle)
+def test_it_passes_until_one_expected_word_changes(bundle, tmp_path, tool, target, built):
+    if target == "icarus":
+        options, again = [], ["vvp", "-n", f"build/{built}"]
+    else:
+        assert "add BUILD=" in tool("make", target, cwd=bundle, status=None)
+        options, again = [f"BUILD={tmp_path}/build", QUICK_BUILD], [tmp_path / "build" / built]
+    assert "PASS: 3 task(s)" in tool("make", target, *options, cwd=bundle)
     change_one_result(bundle)
     output = tool(*again, cwd=bundle, status=None)
     assert "FAIL: memory differs" in output and "PASS" not in output
@@ -133,6 +135,20 @@ def test_a_unit_stands_alone(tool, tmp_path, unit):
     tool("iverilog", "-g2005", "-tnull", "-f", f"{top.stem}.f", cwd=tmp_path)
 
 
+@pytest.mark.parametrize("unit", [unit for unit in Unit if unit is not Unit.ENGINE])
+def test_a_units_readme_describes_its_ports_and_no_others(tmp_path, unit):
+    top, *_ = export(tmp_path, TINY, unit)
+    ports = [port.name for port in ports_of(top.read_text())]
+    text = (tmp_path / "README.md").read_text().partition("## Ports")[2]
+    assert re.findall(r"(?m)^\| `(\w+)` \| \w+ \| \d+ \| \S.* \|$", text) == ports
+    assert set(re.findall(r"`(.*?)`", text)) <= {*ports, *(name.split("__")[0] for name in ports)}
+    assert not re.search(r"[A-Z]+_[A-Z]+", text)
+
+
+def test_every_verilog_file_has_a_timescale(pristine):
+    assert all("\n`timescale 1ns / 1ps\n" in path.read_text() for path in pristine.rglob("*.v"))
+
+
 def test_a_unit_by_its_name(tmp_path):
     assert export(tmp_path, TINY, "accumulator")[0].stem == "ane_accumulator"
     with pytest.raises(InputError, match="use engine, lane"):
@@ -158,6 +174,13 @@ def test_it_never_overwrites_a_users_file(tmp_path, name, exported_before):
     with pytest.raises(InputError, match=name):
         export(tmp_path, TINY, Unit.LANE)
     assert contents(tmp_path) == before
+
+
+def test_a_file_in_a_folders_place_stops_the_whole_export(tmp_path):
+    (tmp_path / "tb").write_text("mine")
+    with pytest.raises(InputError, match="tb is not a folder"):
+        export(tmp_path, TINY, Unit.LANE)
+    assert contents(tmp_path) == {"tb": b"mine"}
 
 
 def test_it_never_replaces_a_bundle_with_another_prefix(bundle):

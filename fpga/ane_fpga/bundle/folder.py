@@ -92,8 +92,9 @@ def _claim(folder: Path, files: Mapping[str, bytes], prefix: str) -> list[Path]:
 
     for name, content in files.items():
         path = folder / name
-        if os.path.lexists(path.parent) and not path.parent.is_dir():
-            raise InputError(f"{path.parent} is not a folder: {_REMEDY}")
+        for parent in (folder / each for each in PurePosixPath(name).parents):
+            if os.path.lexists(parent) and not parent.is_dir():
+                raise InputError(f"{parent} is not a folder: {_REMEDY}")
         if os.path.lexists(path) and digest_of(name) not in (earlier.get(name), _digest(content)):
             why = "has been edited" if name in earlier else "was not written by anesim"
             raise InputError(f"{path} {why}, so nothing was exported: {_REMEDY}")
@@ -116,7 +117,7 @@ def _write(folder: Path, files: Mapping[str, bytes], stale: list[Path]) -> None:
         for name, content in files.items():
             staged[name].write_bytes(content)
         for name, path in staged.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.replace(folder / name)
     for path in stale:
         path.unlink()
