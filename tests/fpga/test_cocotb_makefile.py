@@ -7,6 +7,15 @@ import pytest
 from ane_fpga import Unit, export
 from ane_hdl import PRESETS
 
+SHORT_TESTS = {
+    Unit.ENGINE: "sums_saturate",
+    Unit.LANE: "ties",
+    Unit.FULL_LANE: "dot_product",
+    Unit.ACCUMULATOR: "keeps_its_sign",
+    Unit.ACTIVATION: "clamps",
+    Unit.CORE: "decoded_convolution",
+}
+
 
 @pytest.fixture
 def exported(tmp_path):
