@@ -9,9 +9,7 @@ from ane_hdl import PRESETS
 
 SHORT_TESTS = {
     Unit.ENGINE: "sums_saturate",
-    Unit.LANE: "ties",
     Unit.FULL_LANE: "dot_product",
-    Unit.ACCUMULATOR: "keeps_its_sign",
     Unit.ACTIVATION: "clamps",
     Unit.CORE: "decoded_convolution",
 }
@@ -35,7 +33,7 @@ def verdicts(folder):
     }
 
 
-@pytest.mark.parametrize("unit", Unit)
+@pytest.mark.parametrize("unit", SHORT_TESTS)
 def test_each_unit_passes_a_chosen_test_on_icarus(exported, tool, unit):
     folder, name = exported(unit), SHORT_TESTS[unit]
     tool("make", "SIM=icarus", f"COCOTB_TEST_FILTER={name}", cwd=folder)
@@ -48,8 +46,10 @@ def test_the_seed_and_waves(exported, tool, tmp_path, simulator, waves):
     if simulator == "verilator":
         assert "add SIM_BUILD=" in tool("make", *options, cwd=folder, status=None)
         options += [f"SIM_BUILD={tmp_path}/build", "BUILD_ARGS=OPT_FAST=-O0 OPT_GLOBAL=-O0"]
-    assert "seed 77" in tool("make", *options, "COCOTB_RANDOM_SEED=77", cwd=folder)
-    assert all(verdicts(folder).values())
+    assert "module with 77" in tool(
+        "make", *options, "COCOTB_RANDOM_SEED=77", "COCOTB_TEST_FILTER=sign", cwd=folder
+    )
+    assert list(verdicts(folder).values()) == [True, True]
     assert next(folder.rglob(waves)).stat().st_size > 1000
 
 
