@@ -1,5 +1,6 @@
 """`anesim doctor`."""
 
+import json
 import os
 import platform
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from ane_cli.hardware import Json
 from ane_cosim.sim.tools import SimulatorName, find_simulator
 from ane_golden import ToolError
 from ane_golden.tools import install_hint
@@ -24,38 +26,45 @@ _EXTRAS = {
 }
 
 
-def doctor() -> None:
+def doctor(as_json: Json = False) -> None:
     """Show the tools found, and how to get the missing ones."""
     from ane_cli.terminal import new_table, print_table
     from ane_cosim.sim.cache import cache_folder
     from ane_cosim.sim.simulation import libpython
 
-    table = new_table("Part", "Found", "Where, or what to do")
-    table.add_row("Python", platform.python_version(), sys.executable)
+    parts: list[tuple[str, str, str]] = []
+    parts.append(("Python", platform.python_version(), sys.executable))
     for name in _LIBRARIES:
-        table.add_row(name, *_package(name, install_hint()))
+        parts.append((name, *_package(name, install_hint())))
     for name in SimulatorName:
         try:
             simulator = find_simulator(name)
-            table.add_row(f"{name} (simulator)", simulator.version, str(simulator.path))
+            parts.append((f"{name} (simulator)", simulator.version, str(simulator.path)))
         except ToolError as error:
-            table.add_row(f"{name} (simulator)", "no", str(error))
+            parts.append((f"{name} (simulator)", "no", str(error)))
     chosen, usable = find_simulator().name, True
     try:
-        table.add_row("libpython", "yes", libpython())
+        parts.append(("libpython", "yes", libpython()))
     except ToolError as error:
-        table.add_row("libpython", "no", str(error))
+        parts.append(("libpython", "no", str(error)))
         usable = chosen is SimulatorName.AMARANTH
     for name, extra in _EXTRAS.items():
-        table.add_row(name, *_package(name, install_hint(extra)))
+        parts.append((name, *_package(name, install_hint(extra))))
     folder = cache_folder()
     megabytes = sum(path.stat().st_size for path in folder.glob("[!.]*/*")) / 1e6
-    table.add_row("build cache", f"{megabytes:.0f} MB", str(folder))
+    parts.append(("build cache", f"{megabytes:.0f} MB", str(folder)))
     corpus = os.environ.get("ANESIM_CORPUS")
     found = "yes" if corpus and Path(corpus).is_dir() else "no"
-    table.add_row("reference data", found, corpus or "optional: set ANESIM_CORPUS to its folder")
-    print_table(table)
-    print(f"Simulations use {chosen} unless --sim says otherwise.")
+    parts.append(("reference data", found, corpus or "optional: set ANESIM_CORPUS to its folder"))
+    if as_json:
+        described = {name: {"found": found, "note": note} for name, found, note in parts}
+        print(json.dumps({"simulator": chosen, "usable": usable, "parts": described}))
+    else:
+        table = new_table("Part", "Found", "Where, or what to do")
+        for part in parts:
+            table.add_row(*part)
+        print_table(table)
+        print(f"Simulations use {chosen} unless --sim says otherwise.")
     if not usable:
         raise typer.Exit(ToolError.exit_status)
 

@@ -1,12 +1,13 @@
 """`anesim export`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ane_cli.files import read_inputs
-from ane_cli.hardware import Cores, Lanes, Preset, Sim, configure
+from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
 from ane_cosim.sim.units import Unit
 from ane_golden import InputError, load_program
 
@@ -27,6 +28,7 @@ def export(
         list[str] | None,
         typer.Option("--input", "-i", metavar="[NAME=]IN.npy", help="By default, a fixed pattern."),
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Write Verilog, with a C driver, a testbench and a description of its ports."""
     import ane_fpga
@@ -37,5 +39,8 @@ def export(
     loaded = None if program is None else load_program(program)
     arrays = read_inputs(inputs, [p.name for p in loaded.inputs]) if inputs and loaded else None
     files = ane_fpga.export(output, config, unit, prefix=prefix, program=loaded, inputs=arrays)
+    if as_json:
+        print(json.dumps({"unit": unit, "top": files[0].stem, "files": list(map(str, files))}))
+        return
     print(f"Exported {unit.describe(config)}")
     print(f"Wrote {len(files)} files. The top is {files[0].stem}; see {output / 'README.md'}")

@@ -22,6 +22,18 @@ def test_version_and_doctor(anesim):
     assert "conda-forge" in bare and "Simulations use amaranth" in bare
 
 
+def test_doctor_and_export_as_json(anesim, tmp_path):
+    report = json.loads(anesim("doctor", "--json", ANESIM_TOOL_PATH=str(tmp_path)).stdout)
+    assert (report["simulator"], report["parts"]["icarus (simulator)"]["found"]) == (
+        "amaranth",
+        "no",
+    )
+    report = json.loads(anesim("export", "-o", "rtl", "--unit=accumulator", "--json").stdout)
+    assert report["top"] == "ane_accumulator" and all(
+        (tmp_path / f).is_file() for f in report["files"]
+    )
+
+
 def test_run(anesim, conv, conv_files, tmp_path):
     done = anesim("run", *conv_files, *TINY, "--sim", "icarus", "--waves", "w.vcd", "--json")
     report = json.loads(done.stdout)
