@@ -1,5 +1,6 @@
 """`anesim regress`: the benches on each advertised configuration, and the command's own options."""
 
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -39,9 +40,28 @@ def test_on_verilator(anesim, hardware, pattern):
 @pytest.mark.parametrize("simulator", ["icarus", "amaranth"])
 def test_on_the_slower_simulators(anesim, simulator):
     units = "test_lane[ties] or limits or test_activation[gelu] or test_core[sparse-int8]"
+    units += " or lane.dot_product or core.strided_blocks-int8-True or in_l2"
     pattern = f"not corpus and ({units} or {SMOKE} or test_axi[read_after_write])"
     done = anesim("regress", "--preset", "tiny", "--sim", simulator, "-k", pattern)
     assert f"cosim on {simulator}" in done.stdout and " 0 failed" in done.stdout
+
+
+def test_testbenches_run_first_and_json_has_the_table(anesim, tmp_path):
+    pattern = "test_accumulator_limits or lane.dot_product"
+    done = anesim("regress", "--sim", "icarus", "-k", pattern, "--json", "--junit", "r.xml")
+    assert cases(tmp_path / "r.xml") == ["test_cocotb[lane.dot_product]", "test_accumulator_limits"]
+    report = json.loads(done.stdout)
+    assert (report["seed"], report["failures"]) == (0, [])
+    lane = report["benches"]["cocotb lane"]
+    assert (lane["passed"], lane["vectors"]) == (1, 4) and lane["cycles"] > 4
+
+
+def test_a_worker_tells_of_a_failure_before_it_waits_for_the_traced_build(anesim, tmp_path):
+    lane = Path(__file__).parents[2] / "examples/own_lane/my_lane.v"
+    (tmp_path / "wrong.v").write_text(lane.read_text().replace("(88'd1 << 33)", "(88'd1 << 50)"))
+    options = ["--sim", "icarus", "--verilog", "wrong.v", "-k", "one_element", "--jobs", 2]
+    told = anesim("regress", *options, status=1).stderr
+    assert told.index("FAILED test_directed[one_element]: task 0") < told.index("failure again")
 
 
 def test_without_a_simulator_it_says_how_to_get_one(anesim):
@@ -62,17 +82,20 @@ def test_waves(anesim, tmp_path):
     assert "$enddefinitions" in (tmp_path / "anesim-waves/test_lane-ties.vcd").read_text()
 
 
-def test_a_planted_bug_fails_with_a_command_that_reproduces_it(anesim, tmp_path):
+@pytest.mark.parametrize("pattern", ["lane_bench", "lane.convolution"])
+def test_a_planted_bug_fails_with_a_command_that_reproduces_it(anesim, tmp_path, pattern):
     source = shutil.copytree(Path(ane_hdl.__file__).parent, tmp_path / "planted/ane_hdl")
-    lane = (source / "lane.py").read_text()
+    lane = (source / "core/lane.py").read_text()
     assert "DROP_BELOW = 14" in lane
-    (source / "lane.py").write_text(lane.replace("DROP_BELOW = 14", "DROP_BELOW = 13"))
+    (source / "core/lane.py").write_text(lane.replace("DROP_BELOW = 14", "DROP_BELOW = 13"))
     planted = {"PYTHONPATH": str(source.parent), "status": 1}
-    report = anesim("regress", "--sim", "icarus", "-k", "lane_bench", "--seed", 5, **planted).stdout
+    done = anesim("regress", "--sim", "icarus", "-k", pattern, "--seed", 5, **planted)
+    report = done.stdout
     failure, command = report[report.index("\nFAILED ") :].strip().splitlines()[:2]
     assert "hardware 0x" in failure and "golden 0x" in failure
+    assert failure in done.stderr, "it is announced when it happens"
     again = anesim(*shlex.split(command.removeprefix("Reproduce: anesim ")), **planted).stdout
-    assert failure in again and "0 passed, 1 failed" in again
+    assert failure.partition(", at ")[0] in again and "0 passed, 1 failed" in again
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-import cocotb
 import numpy as np
 from cocotb.triggers import ClockCycles, FallingEdge, RisingEdge, gather
 
+import cocotb
 from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
-from ane_cosim.tb.core_commands import CoreTile, CoreWork
+from ane_cosim.tb.core_commands import CoreWork
 from ane_cosim.tb.decoded import decode
 from ane_cosim.tb.signals import Pattern, Port
 from ane_cosim.tb.unit import PATIENCE, Expected, Monitor, Scoreboard, SumMonitor, UnitTB
@@ -48,11 +48,11 @@ class CoreDriver:
         for name, value in values.items():
             self.ports[name].write(value)
 
-    async def send(self, settings: int, tiles: Sequence[CoreTile], memory: Memory) -> None:
+    async def send(self, work: CoreWork) -> None:
         """Run one task's tiles on a core that has just been reset, and read their sums."""
-        self._set(settings=settings)
-        filling = cocotb.start_soon(self._fill(memory))
-        for tile in tiles:
+        self._set(settings=work.settings)
+        filling = cocotb.start_soon(self._fill(work.case.image.memory))
+        for tile in work.tiles:
             self._set(block=tile.block)
             await self._command(tile.commands)
             await ClockCycles(self.dut.clk, RESULT_LATENCY - ACTIVATION_DELAY - 1)
@@ -122,7 +122,7 @@ class CoreTB(UnitTB):
         case = decode(program, inputs, task)
         work = CoreWork(case, self.driver.config)
         await signals.reset(self.dut)  # as the engine does between tasks
-        sending = self.driver.send(work.settings, work.tiles, case.image.memory)
+        sending = self.driver.send(work)
         checks = [self.scoreboard.check(work.sums)]
         if (expected := work.scales) is not None:
             checks.append(self._check_scales(expected))
