@@ -30,7 +30,7 @@ def doctor(as_json: Json = False) -> None:
     """Show the tools found, and how to get the missing ones."""
     from ane_cli.terminal import new_table, print_table
     from ane_cosim.sim.cache import cache_folder
-    from ane_cosim.sim.simulation import libpython
+    from ane_cosim.sim.launch import libpython
 
     parts: list[tuple[str, str, str]] = []
     parts.append(("Python", platform.python_version(), sys.executable))

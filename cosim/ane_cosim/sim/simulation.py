@@ -1,6 +1,5 @@
 """A running simulator, in a process of its own, that takes one job after another."""
 
-import os
 import sys
 import tempfile
 import time
@@ -9,23 +8,20 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from cocotb_tools.config import pygpi_entry_point
-from find_libpython import find_libpython
-
 from ane_cosim.errors import LimitReached
 from ane_cosim.harness import STORAGE_WORDS
 from ane_cosim.progress import Progress
-from ane_cosim.sim import channel, dump, icarus, verilator
+from ane_cosim.sim import channel, dump, launch
 from ane_cosim.sim.design import Design, top_ports
 from ane_cosim.sim.pins import reset
 from ane_cosim.sim.process import Child
 from ane_cosim.sim.tools import Simulator, SimulatorName
 from ane_cosim.tracing.recorder import Recorder
-from ane_golden import InputError, ToolError
-from ane_golden.tools import tool_environment
+from ane_golden import InputError
 
 T = TypeVar("T")
 
+_SERVER = "ane_cosim.sim.cocotb_server"
 _START_SECONDS = 1800
 _CLOSE_SECONDS = 20
 
@@ -53,11 +49,10 @@ class Simulation:
         self._channel, far_end = Pipe()
         with far_end:
             variables[channel.DESCRIPTOR_VARIABLE] = str(far_end.fileno())
-            variables["PYTHONPATH"] = os.pathsep.join(str(Path(p).resolve()) for p in sys.path)
             self._child = Child(
                 command,
                 self._folder,
-                environment=_without_cocotb_settings(tool_environment()) | variables,
+                environment=variables,
                 pass_fds=[far_end.fileno()],
             )
         try:
@@ -74,23 +69,19 @@ class Simulation:
             if design.edits or design.own_verilog:
                 raise InputError("edits to the Verilog need Verilator or Icarus")
             greeting = design, trace, recorder
-            return [sys.executable, "-m", "ane_cosim.sim.amaranth_server"], {}, greeting
-
-        def on_build() -> None:
-            self._progress.stage(f"Building with {name}; the result is cached")
+            return (
+                [sys.executable, "-m", "ane_cosim.sim.amaranth_server"],
+                launch.python_environment(),
+                greeting,
+            )
 
         self._progress.stage("Generating Verilog")
         modules = recorder.instrument(design.verilog()) if recorder else design.verilog()
         top = next(iter(modules))
-        if name is SimulatorName.VERILATOR:
-            command = verilator.command(
-                self.simulator, design, modules, trace=trace, on_build=on_build
-            )
-        else:
-            command = icarus.command(self.simulator, modules, trace=trace, on_build=on_build)
+        command = launch.verilog_command(design, self.simulator, modules, trace, self._progress)
         command += recorder.plusargs() if recorder else []
         inputs = [port for port, is_input in top_ports(modules).items() if is_input]
-        return command, _cocotb_variables(top, name), inputs
+        return command, launch.cocotb_environment(top, self.simulator, _SERVER), inputs
 
     def call(self, job: Callable[..., Awaitable[T]], *arguments: object, seconds: float) -> T:
         """The result of `await job(pins, *arguments)`, run inside the simulator.
@@ -143,32 +134,3 @@ class Simulation:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.close(keep_waves=kind is None or issubclass(kind, Exception))
-
-
-def _without_cocotb_settings(environment: dict[str, str]) -> dict[str, str]:
-    """A user's settings for their own benches would select or skip our server."""
-    return {k: v for k, v in environment.items() if not k.startswith(("COCOTB_", "GPI_USERS"))}
-
-
-def libpython() -> str:
-    """Python's shared library, which cocotb loads into the simulator."""
-    found: str | None = os.environ.get("LIBPYTHON_LOC") or find_libpython()
-    if found is None:
-        raise ToolError(
-            "cocotb needs Python's shared library, which was not found: install it (libpython3 on "
-            "Debian), or use --sim amaranth"
-        )
-    return found
-
-
-def _cocotb_variables(top: str, name: SimulatorName) -> dict[str, str]:
-    return {
-        "GPI_USERS": f"{libpython()};{pygpi_entry_point()}",
-        "PYGPI_PYTHON_BIN": sys.executable,
-        "TOPLEVEL_LANG": "verilog",
-        "COCOTB_TOPLEVEL": top,
-        "COCOTB_TEST_MODULES": "ane_cosim.sim.cocotb_server",
-        "COCOTB_LOG_LEVEL": "WARNING",
-        "COCOTB_REWRITE_ASSERTION_FILES": "",
-        "COCOTB_TRUST_INERTIAL_WRITES": str(int(name is SimulatorName.VERILATOR)),
-    }

@@ -4,15 +4,14 @@ import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, Self
 
-import cocotb
 import numpy as np
 from cocotb.queue import Queue
 from cocotb.triggers import RisingEdge
 from numpy.typing import ArrayLike
 
+import cocotb
 from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
 from ane_cosim.tb.signals import Pattern, Port
@@ -51,7 +50,13 @@ class VectorDriver:
 
     def gaps(self, vectors: int) -> Array:
         """The idle cycles that the pattern puts before each of so many vectors."""
-        return np.array([len(list(takewhile(bool, self._idle))) for _ in range(vectors)], int)
+        return np.array([self._gap() for _ in range(vectors)], int)
+
+    def _gap(self) -> int:
+        for cycles in range(PATIENCE):
+            if not next(self._idle):
+                return cycles
+        raise InputError(f"the idle pattern paused for {PATIENCE} cycles on end, which is a hang")
 
     async def play(self, cycles: Cycles) -> None:
         for name in cycles.keys() - self.ports.keys():

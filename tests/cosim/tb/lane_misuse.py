@@ -1,5 +1,7 @@
 """cocotb tests: what the library says when it is used wrongly, or the unit is silent."""
 
+from itertools import repeat
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,13 @@ async def a_pattern_that_never_moves(dut, idle):
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
+async def a_generator_that_never_moves(dut):
+    tb = await LaneTB.start(dut, idle=lambda: repeat(1))
+    with pytest.raises(InputError, match="idle pattern"):
+        await tb.dot([1], [1])
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
 async def work_that_the_lane_cannot_take(dut):
     tb = await LaneTB.start(dut)
     with pytest.raises(InputError, match=r"0\.1 is not an FP16 value"):
@@ -44,7 +53,7 @@ async def work_that_the_lane_cannot_take(dut):
 async def a_wrong_or_missing_result(dut):
     tb = await LaneTB.start(dut, idle=lambda: iter([1, 1, 0, 1]))
     await tb.driver.send(Products(activation=[1, 1], weight=2**-16 * 256, first=1))
-    with pytest.raises(MismatchError, match="value 1: hardware 256, golden 7"):
+    with pytest.raises(MismatchError, match=r"value 1: hardware 256.*, golden 7"):
         await tb.scoreboards[0].check(Expected(np.array([256, 7])))
     with pytest.raises(LimitReached, match="no result"):
         await tb.monitors[0].recv()
