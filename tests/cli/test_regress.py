@@ -86,8 +86,8 @@ def test_waves(anesim, tmp_path):
 def test_a_planted_bug_fails_with_a_command_that_reproduces_it(anesim, tmp_path, pattern):
     source = shutil.copytree(Path(ane_hdl.__file__).parent, tmp_path / "planted/ane_hdl")
     lane = (source / "core/lane.py").read_text()
-    assert "DROP_BELOW = 14" in lane
-    (source / "core/lane.py").write_text(lane.replace("DROP_BELOW = 14", "DROP_BELOW = 13"))
+    assert "< DROP_BELOW" in lane
+    (source / "core/lane.py").write_text(lane.replace("< DROP_BELOW", "< DROP_BELOW - 1"))
     planted = {"PYTHONPATH": str(source.parent), "status": 1}
     done = anesim("regress", "--sim", "icarus", "-k", pattern, "--seed", 5, **planted)
     report = done.stdout
