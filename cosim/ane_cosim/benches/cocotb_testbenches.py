@@ -48,7 +48,7 @@ def test_cocotb(
             find_simulator(settings.simulator),
             seconds=CASE_SECONDS,
             seed=settings.seed,
-            waves=pool.waves and Path(pool.waves),
+            waves=Path(pool.waves) if pool.waves else None,
             progress=pool.progress,
         )
     verdict = verdicts[unit][test]
