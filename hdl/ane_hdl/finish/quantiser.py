@@ -3,9 +3,8 @@
 from amaranth.hdl import Module, Mux
 from amaranth.lib.wiring import In, Out
 
-from ane_hdl.job import Encoding
 from ane_hdl.lib.block import Block
-from ane_hdl.lib.formats import OPERAND_BIAS, to_operand, with_sign
+from ane_hdl.lib.formats import OPERAND_BIAS, Encoding, to_operand, with_sign
 from ane_hdl.lib.pipeline import Pipeline, clamp
 
 LATENCY = 4
