@@ -8,7 +8,7 @@ from ane_hdl.feed.windows import buffer_words
 
 
 @pytest.mark.parametrize(
-    "sizes", [{"cores": 0}, {"cores": 17}, {"lanes": 12}, {"lanes": 256}, {"bus_bytes": 2}]
+    "sizes", [{"cores": 0}, {"cores": 17}, {"lanes": 12}, {"lanes": 512}, {"bus_bytes": 2}]
 )
 def test_an_impossible_size_is_named(sizes):
     with pytest.raises(ConfigError, match=f"{next(iter(sizes))} must be"):

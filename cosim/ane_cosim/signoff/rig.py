@@ -10,6 +10,7 @@ from ane_cosim.session import Session, request_for
 from ane_cosim.signoff.stalling_host import run_with_stalls, stalling_design
 from ane_golden import Builder, MismatchError, place
 from ane_golden.generator import Case, Feature, random_case
+from ane_golden.regmap.modes import Generation
 from ane_hdl.config import KIB, PRESETS, Config
 
 L2_BYTES = 4 * KIB
@@ -76,6 +77,7 @@ def small_case(config: Config, rng: np.random.Generator) -> Case:
         max_elements=200,
         l2_bytes=min(config.l2_bytes, L2_BYTES),
         kmem_bytes=config.kmem_bytes,
+        generation=Generation(int(rng.integers(1 + config.m4_decoder))),
     )
 
 

@@ -14,7 +14,8 @@ from ane_cosim.signoff.rig import CYCLE_LIMIT, clear_l2
 from ane_golden import InputError, Machine, MismatchError, Task, atomic_path, place, save_program
 from ane_golden.assembler import link
 from ane_golden.generator import Case
-from ane_golden.regmap.modes import FP16_ONE
+from ane_golden.m4.encoder import link_tasks
+from ane_golden.regmap.modes import FP16_ONE, Generation
 from ane_hdl.config import PRESETS, Config
 
 MAX_TRIALS = 400
@@ -66,7 +67,8 @@ def _simpler(tasks: list[Task]) -> Iterator[list[Task]]:
 
 
 def _with_tasks(case: Case, tasks: list[Task]) -> Case:
-    descriptors, first_bytes = link(tasks)
+    is_m4 = case.program.generation == Generation.M4
+    descriptors, first_bytes = link_tasks(tasks) if is_m4 else link(tasks)
     program = replace(
         case.program, descriptors=descriptors, first_bytes=first_bytes, task_count=len(tasks)
     )
