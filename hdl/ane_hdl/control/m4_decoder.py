@@ -21,6 +21,7 @@ from ane_hdl.control.task_registers import (
     TaskFields,
     decode_write,
     field_of,
+    shape_of,
     unlisted,
 )
 from ane_hdl.lib.block import Block
@@ -54,7 +55,9 @@ class M4Decoder(Block):
         for register in (*h16.HEADER, *h16.REGISTERS):
             for field in register.fields:
                 copies = [
-                    Signal(field.width, name=f"m4_{field.name}", init=field.extract(register.reset))
+                    Signal(
+                        shape_of(field), name=f"m4_{field.name}", init=field.extract(register.reset)
+                    )
                     for _ in range(register.count)
                 ]
                 self._held[field.name] = copies if register.count > 1 else copies[0]

@@ -3,18 +3,41 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Value
+from amaranth.hdl import Cat, Const, Module, Shape, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from ane_golden.regmap import modes
 from ane_golden.regmap.schema import Field, Register
 from ane_golden.regmap.task import EXTENDED, HEADER, REGISTERS
 
+_MODES = {
+    **{f"{role}_format": modes.Format for role in ("source1", "source2", "result", "kernel")},
+    "source1_mode": modes.SourceMode,
+    "source2_mode": modes.SourceMode,
+    "result_mode": modes.ResultMode,
+    "task_type": modes.TaskType,
+    "op_mode": modes.OpMode,
+    "nonlinear_mode": modes.Nonlinear,
+    "padding_mode": modes.Padding,
+    "planar_op": modes.PlanarOp,
+    "second_operand": modes.SecondOperand,
+    "reduction": modes.Reduction,
+    "final_function": modes.FinalFunction,
+}
+
+
+def shape_of(field: Field) -> Any:
+    """Its enum, where that has its width, so that the Verilog names its values."""
+    enum = _MODES.get(field.name)
+    return enum if enum and Shape.cast(enum).width == field.width else field.width
+
+
 TaskFields = wiring.Signature(
     {
-        field.name: Out(field.width)
+        field.name: Out(shape_of(field))
         if register.count == 1
-        else Out(field.width).array(register.count)
+        else Out(shape_of(field)).array(register.count)
         for register in (*HEADER, *REGISTERS, *EXTENDED)
         for field in register.fields
     }

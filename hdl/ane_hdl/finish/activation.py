@@ -13,15 +13,13 @@ from ane_golden.regmap.modes import (
     TableWord,
 )
 from ane_hdl.finish import interpolator
-from ane_hdl.finish.interpolator import Header, Interpolator
+from ane_hdl.finish.interpolator import Header, Interpolator, TableMode
 from ane_hdl.lib.block import Block
 from ane_hdl.lib.gather_memory import GatherMemory, write_layout
 from ane_hdl.lib.pipeline import Pipeline, record
 
 TABLE_LATENCY = interpolator.LATENCY + 2
 PLAIN_LATENCY = 2
-
-TableMode = data.StructLayout({"kind": 5, "symmetry": 3})
 
 
 def table_write_layout(bus_bytes: int) -> data.StructLayout:
@@ -46,7 +44,7 @@ class Activation(Block):
         super().__init__(
             {
                 "load": In(table_write_layout(bus_bytes)),
-                "mode": In(2),
+                "mode": In(Nonlinear),
                 "valid": In(1),
                 "table": In(range(LOGICAL_CORES)),
                 "x": In(data.ArrayLayout(16, width)),

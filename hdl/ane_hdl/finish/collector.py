@@ -4,10 +4,12 @@ from amaranth.hdl import Array, Module, Mux, Signal
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
+from ane_golden.regmap.modes import FinalFunction
 from ane_hdl.config import Config
 from ane_hdl.core.mac_array import READ_LATENCY, read_layout
 from ane_hdl.finish.drain import pick_layout
 from ane_hdl.finish.finisher import finished_signature, unfinished_signature
+from ane_hdl.finish.reducer import RECIPROCAL_LATENCY, RSQRT_LATENCY
 from ane_hdl.finish.segment import SEGMENTS_IN_FLIGHT, halves_layout, place_layout, segment_layout
 from ane_hdl.job import Coordinate, job_ports
 from ane_hdl.lib.block import Block
@@ -31,7 +33,7 @@ class Collector(Block):
         self.config = config
         super().__init__(
             {
-                **job_ports("kernel", "planar", "chain"),
+                **job_ports("kernel", "planar", "reduce", "chain"),
                 "i": In(stream.Signature(pick_layout(config))),
                 "read": Out(read_layout(config)),
                 "reads_core": Out(config.cores),
@@ -52,7 +54,7 @@ class Collector(Block):
         config, pick, reducing = self.config, self.i.payload, self.planar.reducing
         places = fifo(m, "places", place_layout(config), SEGMENTS_IN_FLIGHT)
         values = fifo(m, "values", 16 * config.drain, SEGMENTS_IN_FLIGHT)
-        reducer_busy = Signal()
+        inverting = Signal(range(RSQRT_LATENCY + 1))  # cycles until another plane may end
         reduced_place = pack(
             place_layout(config),
             at=pack(Coordinate, group=pick.place.at.group, channel=pick.place.at.channel),
@@ -61,7 +63,9 @@ class Collector(Block):
         )
         segment = pack(segment_layout(config), elements=values.o.payload, place=places.o.payload)
         m.d.comb += [
-            self.i.ready.eq(places.i.ready & self.wanted.ready & ~(reducer_busy & pick.ends_plane)),
+            self.i.ready.eq(
+                places.i.ready & self.wanted.ready & ~(inverting.any() & pick.ends_plane)
+            ),
             self.wanted.valid.eq(self.i.valid & places.i.ready & self.chain.other),
             self.wanted.payload.eq(pick.place),
             places.i.valid.eq(fires(self.i) & (~reducing | pick.ends_plane)),
@@ -73,7 +77,10 @@ class Collector(Block):
             values.o.ready.eq(self.o.ready),
             places.o.ready.eq(fires(self.o)),
         ]
-        m.d.sync += reducer_busy.eq(reducer_busy & ~self.finished.valid | reducing & places.i.valid)
+        m.d.sync += inverting.eq(inverting - inverting.any())
+        with m.If(reducing & places.i.valid & (self.reduce.function != FinalFunction.NONE)):
+            root = self.reduce.function == FinalFunction.RSQRT
+            m.d.sync += inverting.eq(Mux(root, RSQRT_LATENCY, RECIPROCAL_LATENCY))
         self._read(m)
 
     def _read(self, m: Module) -> None:

@@ -23,7 +23,8 @@ from ane_hdl.lib.rounding import add_to_half, bit_length, multiply_to_half
 LOOKUP_LATENCY = 6
 LATENCY = 30
 
-Header = data.StructLayout({"low": 16, "high": 16, "k": 16, "kind": 5, "symmetry": 3})
+TableMode = data.StructLayout({"kind": 5, "symmetry": Symmetry})
+Header = data.StructLayout({"low": 16, "high": 16, "k": 16, **TableMode.members})
 """The words of a table that are needed before any sample."""
 
 _Fraction = data.StructLayout({"mantissa": 19, "exponent": 5, "negative": 1})

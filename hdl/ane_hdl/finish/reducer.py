@@ -27,12 +27,15 @@ _DIVIDEND_LOG2 = 52
 _QUOTIENT_BITS = 30
 _HUGE_EXPONENT = 100
 
+RECIPROCAL_LATENCY = _QUOTIENT_BITS + 1
+RSQRT_LATENCY = RECIPROCAL_LATENCY + _QUOTIENT_BITS // 2
+
 
 class Inverter(Block):
     """1/v or 1/sqrt(v) for v = `magnitude` * 2^`exponent`, with a normalised magnitude.
 
-    Latency: 31 cycles, or 46 with `root`; one value at a time. Each step rounds down, which
-    leaves the final rounding to FP16 exact.
+    Latency: RECIPROCAL_LATENCY cycles, or RSQRT_LATENCY with `root`; one value at a time. Each step
+    rounds down, which leaves the final rounding to FP16 exact.
     """
 
     module_name = "inverter"
@@ -96,8 +99,8 @@ class Inverter(Block):
 class Reducer(Block):
     """Sums, or takes the maximum of, `width` terms a cycle, then scales and inverts the total.
 
-    The sum is exact, so the order of the terms cannot change it. The next plane may start at
-    once, but must not end before `y_valid`.
+    The sum is exact, so the order of the terms cannot change it. Planes may follow each other at
+    once, but with a final function their ends must be further apart than the inverter's latency.
 
     mask: the terms that count
     last: they end the plane
