@@ -11,22 +11,25 @@ from ane_cosim.runner import run_in
 from ane_cosim.session import Session
 from ane_hdl.config import PRESETS, Config
 
-_UTILISATION_TARGETS = {"conv3x3": 0.9, "conv1x1": 0.8}
+_UTILISATION_TARGETS = {"conv3x3": 0.9, "conv1x1": 0.8, "conv3x3_wide": 0.85}
 _BUS_BOUND = ("depthwise", "add", "max_pool", "max_pool_stride2", "transpose")
-HARDWARE_FIGURES = (*_UTILISATION_TARGETS, "decode", "int8", *_BUS_BOUND, "cores")
+HARDWARE_FIGURES = ("conv3x3", "conv1x1", "decode", "int8", *_BUS_BOUND, "cores")
+_M4_FIGURES = ("conv3x3_wide",)
 
 
 def hardware_figures(
     config: Config,
-    names: Collection[str] = HARDWARE_FIGURES,
+    names: Collection[str] | None = None,
     *,
     simulator: str | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Figure]:
-    """The targets are those of the `m1` preset; another configuration gets figures without."""
+    """`m1` and `m4` each have targets; another configuration gets the figures of `m1` without."""
+    own = _M4_FIGURES if config == PRESETS["m4"] else HARDWARE_FIGURES
+    has_targets = config in (PRESETS["m1"], PRESETS["m4"])
     with Session(config, simulator=simulator, progress=progress) as session:
         bench = _Bench(session)
-        for name in (name for name in HARDWARE_FIGURES if name in names):
+        for name in own if names is None else names:
             if name == "cores":
                 with Session(
                     replace(config, cores=1), simulator=simulator, progress=progress
@@ -34,9 +37,8 @@ def hardware_figures(
                     figure = bench.against_one_core(_Bench(one))
             else:
                 figure = bench.figure(name)
-            yield (
-                figure if config == PRESETS["m1"] else replace(figure, at_least=None, at_most=None)
-            )
+            targeted = has_targets and name in own
+            yield figure if targeted else replace(figure, at_least=None, at_most=None)
 
 
 @cache

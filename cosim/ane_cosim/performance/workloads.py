@@ -98,6 +98,7 @@ def _transpose() -> BuiltWorkload:
 WORKLOADS = {
     "conv3x3": Workload("3x3, 64 to 64, 56x56", partial(convolution, _IMAGE, 3)),
     "conv3x3_int8": Workload("the same in INT8", partial(convolution, _IMAGE, 3, integer=True)),
+    "conv3x3_wide": Workload("3x3, 128 to 128, 64x64", partial(convolution, (128, 64, 64), 3)),
     "conv1x1": Workload("1x1, 256 to 256, 32x32", partial(convolution, (256, 32, 32), 1)),
     "decode": Workload("1x1, 1024 to 1024, one position", partial(convolution, (1024, 1, 1), 1)),
     "depthwise": Workload(
