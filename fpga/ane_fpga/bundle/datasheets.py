@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ane_cosim.sim.units import Unit
 from ane_golden.regmap.modes import DMA_ALIGNMENT, MAX_CHUNK_CHANNELS, TABLE_BYTES, Nonlinear
@@ -120,6 +121,7 @@ def _core(config: Config) -> Datasheet:
         f"{core.ACTIVATION_DELAY} cycles. A sum can be read {core.RESULT_LATENCY} cycles after its "
         f"last command, and `sums` and `scale` follow a read by {core.READ_LATENCY}."
     )
+    ops: Any = Op
     order = (
         "After open, a tile's commands are chunk; then each channel's bias, acc bias and scale, "
         "and the length, where the task has them; then a weight for each input, tap and channel."
@@ -130,7 +132,7 @@ def _core(config: Config) -> Datasheet:
         "settings__acc_bias": "an FP16 value that the acc bias command adds",
         "ready": "a command can be taken",
         "take": "take the command",
-        "command__op": ", ".join(f"{op.value} {op.name.lower().replace('_', ' ')}" for op in Op),
+        "command__op": ", ".join(f"{op.value} {op.name.lower().replace('_', ' ')}" for op in ops),
         "command__channel": "within the chunk; for open, the core that is meant",
         "command__upper": "the second halfword of a bias or a length",
         "command__first": "the sum's first term; for chunk, its first tile",
