@@ -8,7 +8,18 @@ import typer
 
 from ane_cli.files import check_writable, input_paths
 from ane_cli.hardware import Json, Preset, configure
-from ane_cli.models import Calibrate, Dims, Rewrite, compile_file, print_placement
+from ane_cli.models import (
+    AllowHost,
+    Calibrate,
+    Dims,
+    Host,
+    ModelOptions,
+    Rewrite,
+    SingleTable,
+    compile_file,
+    print_placement,
+)
+from ane_cosim.models.running import programs_of
 from ane_golden import save_program
 from ane_golden.program import SCRATCH_BAR
 
@@ -24,30 +35,38 @@ def compile(
     ] = None,
     dims: Dims = None,
     preset: Preset = None,
+    allow_host: AllowHost = False,
+    host: Host = None,
     calibrate: Calibrate = False,
     rewrite: Rewrite = True,
+    single_table: SingleTable = False,
     as_json: Json = False,
 ) -> None:
-    """Compile a model to a program that fits the preset's L2, and say where each node went."""
+    """Compile a model to a program that fits the preset's L2, and say where each node went.
+
+    A model with parts on the host is saved with them, in a file that only `anesim` reads.
+    """
     config = configure(preset, None, None)
     check_writable([output], reading=[model, *input_paths(inputs)])
+    options = ModelOptions(dims, allow_host, host, calibrate, rewrite, single_table)
     compiled, _ = compile_file(
-        model,
-        inputs,
-        dims,
-        l2_bytes=config.l2_bytes,
-        allow_host=False,
-        calibrate=calibrate,
-        rewrite=rewrite,
-        as_json=as_json,
+        model, inputs, options, l2_bytes=config.l2_bytes, writing=[output], as_json=as_json
     )
-    program = compiled.program
-    save_program(program, output)
+    programs, stages = programs_of(compiled), len(compiled.stages)
+    whole = len(programs) == stages == 1
+    if whole:
+        save_program(compiled.program, output)
+    else:
+        from ane_compiler import save_model
+
+        save_model(compiled, output)
     sizes = {
-        "tasks": program.task_count,
-        "constant_bytes": len(program.constants),
-        "l2_bytes": program.l2_bytes,
-        "scratch_bytes": program.buffers.get(SCRATCH_BAR, 0),
+        "tasks": sum(program.task_count for program in programs),
+        "constant_bytes": sum(len(program.constants) for program in programs),
+        "l2_bytes": max((program.l2_bytes for program in programs), default=0),
+        "scratch_bytes": max((each.buffers.get(SCRATCH_BAR, 0) for each in programs), default=0),
+        "programs": len(programs),
+        "host_stages": stages - len(programs),
     }
     if as_json:
         print(json.dumps({**sizes, "placement": compiled.placement.as_json()}))
@@ -57,3 +76,8 @@ def compile(
         f"Wrote {output}: {sizes['constant_bytes']:,} bytes of constants. It needs "
         f"{sizes['l2_bytes']:,} bytes of L2 and {sizes['scratch_bytes']:,} of scratch."
     )
+    if not whole:
+        print(
+            f"It holds {len(programs)} program(s) and {sizes['host_stages']} part(s) for the host, "
+            "so it is a saved model for `anesim run` and `profile`, and not an .anec program."
+        )

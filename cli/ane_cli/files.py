@@ -73,6 +73,15 @@ def check_writable(paths: Sequence[Path | None], *, reading: Sequence[Path] = ()
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
+def check_outside(paths: Sequence[Path | None], model_files: Sequence[Path]) -> None:
+    """Refuse to write over a model's external data, or anywhere in its package."""
+    owned = {Path(os.path.realpath(file)) for file in model_files}
+    for path in filter(None, paths):
+        target = Path(os.path.realpath(path))
+        if owned.intersection([target, *target.parents]):
+            raise InputError(f"{path} is part of the model {model_files[0]}: write elsewhere")
+
+
 def _check_target(path: Path) -> None:
     # `exists` would hide a loop of links.
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 from json import dumps
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ane_cli.files import read_inputs
-from ane_compiler import PlacementError, require_onnx
+from ane_cli.files import check_outside, read_inputs
+from ane_compiler import PlacementError, is_model, is_saved_model, require_onnx
 from ane_compiler.errors import printable
-from ane_golden import InputError
+from ane_golden import InputError, load_program
 from ane_golden.fp16 import Array
 
 if TYPE_CHECKING:
     from ane_compiler import CompiledModel, NodePlacement, Placement
+    from ane_cosim.models.following import Runnable
 
 Dims = Annotated[
     list[str] | None,
@@ -26,6 +28,17 @@ Dims = Annotated[
 AllowHost = Annotated[
     bool,
     typer.Option("--allow-host", help="Run in onnxruntime the nodes that the engine cannot."),
+]
+Host = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NODE", help="Run this node in onnxruntime; * and ? match names."),
+]
+SingleTable = Annotated[
+    bool,
+    typer.Option(
+        "--single-table",
+        help="SiLU, GELU and their kin as one table, as Apple does: fewer tasks, larger error.",
+    ),
 ]
 Calibrate = Annotated[
     bool,
@@ -37,25 +50,34 @@ Rewrite = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class ModelOptions:
+    dims: Sequence[str] | None = None
+    allow_host: bool = False
+    host: Sequence[str] | None = None
+    calibrate: bool = False
+    rewrite: bool = True
+    single_table: bool = False
+
+
 def compile_file(
     path: Path,
     arguments: Sequence[str] | None,
-    dims: Sequence[str] | None,
+    options: ModelOptions,
     *,
     l2_bytes: int,
-    allow_host: bool,
-    calibrate: bool,
-    rewrite: bool,
+    writing: Sequence[Path | None],
     as_json: bool,
 ) -> tuple["CompiledModel", dict[str, Array]]:
     """The compiled model, and the arrays that `arguments` name."""
     require_onnx()
-    from ane_compiler.compile import compile_model, input_names, read_model
+    from ane_compiler.compile import compile_model, read_model
 
-    sizes = dict(map(_parse_dimension, dims or ()))
+    sizes = dict(map(_parse_dimension, options.dims or ()))
     model = read_model(path)
-    arrays = read_inputs(arguments or [], input_names(model))
-    if calibrate and not arrays:
+    check_outside(writing, model.files)
+    arrays = read_inputs(arguments or [], [value.name for value in model.inputs])
+    if options.calibrate and not arrays:
         raise InputError("--calibrate needs example inputs: give them with -i")
     with _reporting_refusals(as_json):
         compiled = compile_model(
@@ -63,19 +85,58 @@ def compile_file(
             arrays,
             dims=sizes,
             l2_bytes=l2_bytes,
-            allow_host=allow_host,
-            calibrate=calibrate,
-            rewrite=rewrite,
+            allow_host=options.allow_host,
+            host=options.host or (),
+            calibrate=options.calibrate,
+            rewrite=options.rewrite,
+            single_table=options.single_table,
         )
     return compiled, arrays
 
 
-def refuse_model_options(path: Path, *given: object) -> None:
-    if any(given):
-        raise InputError(
-            f"{path} is a compiled program: --allow-host, --dim, --calibrate and --no-rewrite "
-            "are for .onnx and .mlpackage models"
+def open_file(
+    path: Path,
+    arguments: Sequence[str] | None,
+    options: ModelOptions,
+    *,
+    l2_bytes: int,
+    writing: Sequence[Path | None],
+    as_json: bool,
+) -> tuple["Runnable", dict[str, Array]]:
+    """As `compile_file`, but a saved model or a program is loaded."""
+    subject: Runnable
+    if is_saved_model(path):
+        from ane_compiler import load_model
+
+        subject = load_model(path)
+        names = list(subject.interface.inputs)
+    elif is_model(path):
+        return compile_file(
+            path, arguments, options, l2_bytes=l2_bytes, writing=writing, as_json=as_json
         )
+    else:
+        subject = load_program(path)
+        names = [port.name for port in subject.inputs]
+    # A saved model's host parts were allowed when it was compiled; saying so again does no harm.
+    if options != ModelOptions(allow_host=options.allow_host and is_saved_model(path)):
+        raise InputError(
+            f"{path} is a compiled program: --allow-host, --host, --dim, --calibrate, "
+            "--single-table and --no-rewrite are for .onnx and .mlpackage models"
+        )
+    return subject, read_inputs(arguments or [], names)
+
+
+def parse_share(option: str, text: str | None, largest: float = 0.99) -> float | None:
+    """A fraction, or a percentage: with a sign, or too large to be meant as a fraction."""
+    if text is None:
+        return None
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 200:
+        raise InputError(f"{option} takes a fraction or a percentage, as in 0.5 or 50%")
+    return value / 100 if text.endswith("%") or value > largest else value
 
 
 @contextmanager
@@ -120,11 +181,15 @@ def remarks(placement: "Placement") -> list[str]:
 
     hosted = sum(node.status is Status.HOST for node in placement.nodes)
     share = f"On the host: {hosted} node(s), with {placement.host_share:.3%} of the operations."
+    if hosted and placement.uncounted:
+        share += f" That leaves out {placement.uncounted} node(s) whose work depends on the data."
     warnings = [f"Warning: {warning}." for warning in placement.warnings]
     return [share if hosted else "Nothing runs on the host.", *warnings, SCOPE]
 
 
 def _describe(node: "NodePlacement", placement: "Placement") -> str:
+    if node.follows:
+        return f"HOST: it follows {node.follows!r}."
     if node.constraint:
         return f"HOST: {node.constraint}. Rewrite: {node.rewrite}."
     if not node.tasks:

@@ -2,36 +2,34 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ane_cli.files import check_writable, input_paths, read_inputs
-from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
+from ane_cli.files import check_writable, input_paths
+from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, Verilog, configure
 from ane_cli.models import (
     AllowHost,
     Calibrate,
     Dims,
+    Host,
+    ModelOptions,
     Rewrite,
-    compile_file,
-    refuse_model_options,
+    SingleTable,
+    open_file,
+    parse_share,
     remarks,
 )
 from ane_cli.run import Backend
-from ane_compiler import is_model
 from ane_cosim import models
 from ane_cosim.host import DramTiming
 from ane_cosim.models import reports
-from ane_cosim.models.profiling import DEFAULT_MAX_ERROR
+from ane_cosim.models.accuracy import DEFAULT_MAX_ERROR
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_cosim.sim.tools import find_simulator
-from ane_golden import InputError, MismatchError, Program, load_program, write_atomically
-
-if TYPE_CHECKING:
-    from ane_compiler import CompiledModel
+from ane_golden import InputError, MismatchError, Program, write_atomically
 
 _INT8_UTILISATION = 2.0
-_LARGEST_ERROR = 0.99
 
 
 def profile(
@@ -51,8 +49,11 @@ def profile(
     ] = Backend.COSIM,
     dims: Dims = None,
     allow_host: AllowHost = False,
+    host: Host = None,
     calibrate: Calibrate = False,
     rewrite: Rewrite = True,
+    single_table: SingleTable = False,
+    verilog: Verilog = None,
     dram_bytes: Annotated[
         int | None, typer.Option(metavar="N", help="Bytes a cycle, each way; at most the bus's.")
     ] = None,
@@ -62,7 +63,7 @@ def profile(
     ] = None,
     max_error: Annotated[
         str | None,
-        typer.Option(metavar="0.05|5%", help="Exit with 1 if a layer saturates or errs by more."),
+        typer.Option(metavar="0.05|5%", help="Exit with 1 if a layer overflows or errs by more."),
     ] = None,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
@@ -76,30 +77,20 @@ def profile(
     from ane_cli.terminal import new_table, note_fallback, print_table, show_progress
 
     config = configure(preset, cores, lanes)
-    least = _share("--min-utilization", min_utilization, _INT8_UTILISATION)
-    most = _share("--max-error", max_error, _LARGEST_ERROR)
+    least = parse_share("--min-utilization", min_utilization, _INT8_UTILISATION)
+    most = parse_share("--max-error", max_error)
     if least is not None and backend is Backend.GOLDEN:
         raise InputError("--min-utilization needs cycles: use the cosim backend")
     if most is not None and not inputs:
         raise InputError("--max-error needs inputs: give them with -i")
-    check_writable([html], reading=[path, *input_paths(inputs)])
-    subject: CompiledModel | Program
-    if is_model(path):
-        subject, arrays = compile_file(
-            path,
-            inputs,
-            dims,
-            l2_bytes=config.l2_bytes,
-            allow_host=allow_host,
-            calibrate=calibrate,
-            rewrite=rewrite,
-            as_json=as_json,
-        )
+    check_writable([html], reading=[path, *input_paths(inputs), *(verilog or ())])
+    options = ModelOptions(dims, allow_host, host, calibrate, rewrite, single_table)
+    subject, arrays = open_file(
+        path, inputs, options, l2_bytes=config.l2_bytes, writing=[html], as_json=as_json
+    )
+    notes, extra = list[str](), {}
+    if not isinstance(subject, Program):
         notes, extra = remarks(subject.placement), {"placement": subject.placement.as_json()}
-    else:
-        subject, notes, extra = load_program(path), [], {}
-        refuse_model_options(path, dims, allow_host, calibrate, not rewrite)
-        arrays = read_inputs(inputs or [], [port.name for port in subject.inputs])
     if backend is Backend.COSIM:
         note_fallback(find_simulator(sim), sim)
     with show_progress() as progress:
@@ -113,6 +104,7 @@ def profile(
             max_error=DEFAULT_MAX_ERROR if most is None else most,
             seconds=timeout,
             progress=progress,
+            verilog=verilog or (),
         )
     if html:
         write_atomically(html, reports.html_report(result, path.name, notes))
@@ -130,18 +122,5 @@ def profile(
         raise MismatchError(f"the lanes are {busy:.2%} busy, below the {least:.2%} required")
     if most is not None and result.first_wrong:
         raise MismatchError(
-            f"layer {result.first_wrong.name!r} saturates, or errs by over {most:g}"
+            f"layer {result.first_wrong.name!r} saturates, overflows, or errs by over {most:g}"
         )
-
-
-def _share(option: str, text: str | None, largest: float) -> float | None:
-    """A fraction, or a percentage: with a sign, or too large to be meant as a fraction."""
-    if text is None:
-        return None
-    try:
-        value = float(text.removesuffix("%"))
-    except ValueError:
-        value = -1
-    if not 0 <= value <= 200:
-        raise InputError(f"{option} takes a fraction or a percentage, as in 0.5 or 50%")
-    return value / 100 if text.endswith("%") or value > largest else value

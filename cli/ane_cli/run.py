@@ -3,12 +3,13 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -18,18 +19,23 @@ from ane_cli.files import (
     OutputFile,
     check_writable,
     input_paths,
-    read_inputs,
     save_outputs,
 )
-from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, configure
-from ane_compiler import is_model
+from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, Verilog, configure
+from ane_compiler import ModelError
 from ane_cosim import runner
 from ane_cosim.host import DramTiming
-from ane_cosim.models import run_model
+from ane_cosim.models import AccuracyWarning, Comparison, compare, run_model
+from ane_cosim.models.accuracy import DEFAULT_MAX_ERROR
+from ane_cosim.models.comparison import describe
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_cosim.sim.tools import find_simulator
-from ane_golden import MismatchError, load_program
+from ane_golden import InputError, MismatchError, Program
+from ane_golden.fp16 import Array
 from ane_golden.limits import M1_L2_BYTES
+
+if TYPE_CHECKING:
+    from ane_compiler import CompiledModel
 
 
 class Backend(StrEnum):
@@ -65,8 +71,18 @@ def run(
     ] = DEFAULT_SECONDS,
     dims: models.Dims = None,
     allow_host: models.AllowHost = False,
+    host: models.Host = None,
     calibrate: models.Calibrate = False,
     rewrite: models.Rewrite = True,
+    single_table: models.SingleTable = False,
+    check: Annotated[
+        bool, typer.Option(help="Compare a model's outputs with onnxruntime's.")
+    ] = True,
+    max_error: Annotated[
+        str | None,
+        typer.Option(metavar="0.05|5%", help="Past this, warn of the first node that strays."),
+    ] = None,
+    verilog: Verilog = None,
     as_json: Json = False,
 ) -> None:
     """Run a program or a model on the hardware, and compare it with the golden model."""
@@ -74,32 +90,31 @@ def run(
 
     sized = backend is Backend.COSIM or (preset, cores, lanes) != (None, None, None)
     config = configure(preset, cores, lanes) if sized else None
-    check_writable([output, waves], reading=[program, *input_paths(inputs)])
+    most = models.parse_share("--max-error", max_error)
+    check_writable([output, waves], reading=[program, *input_paths(inputs), *(verilog or ())])
     tracing = trace_options.tracing(waves, waves_scope, waves_task, waves_cycles, waves_limit)
-    execute: Callable[..., runner.RunResult]
-    if is_model(program):
-        compiled, arrays = models.compile_file(
-            program,
-            inputs,
-            dims,
-            l2_bytes=config.l2_bytes if config else M1_L2_BYTES,
-            allow_host=allow_host,
-            calibrate=calibrate,
-            rewrite=rewrite,
-            as_json=as_json,
-        )
-        execute, extra = partial(run_model, compiled), {"placement": compiled.placement.as_json()}
+    subject, arrays = models.open_file(
+        program,
+        inputs,
+        models.ModelOptions(dims, allow_host, host, calibrate, rewrite, single_table),
+        l2_bytes=config.l2_bytes if config else M1_L2_BYTES,
+        writing=[output, waves],
+        as_json=as_json,
+    )
+    check = check and hasattr(subject, "source")
+    if most is not None and not check:
+        raise InputError("--max-error needs an .onnx or .mlpackage model, without --no-check")
+    extra: dict[str, Any] = {}
+    if not isinstance(subject, Program):
+        extra["placement"] = subject.placement.as_json()
         if not as_json:
-            models.print_placement(compiled.placement)
-    else:
-        loaded = load_program(program)
-        models.refuse_model_options(program, dims, allow_host, calibrate, not rewrite)
-        arrays = read_inputs(inputs or [], [port.name for port in loaded.inputs])
-        execute, extra = partial(runner.run, loaded), {}
+            models.print_placement(subject.placement)
     if backend is Backend.COSIM:
         note_fallback(find_simulator(sim), sim)
-    with show_progress() as progress:
-        result = execute(
+    comparison = None
+    with _keeping_warnings() as warned, show_progress() as progress:
+        result = run_model(
+            subject,
             arrays,
             config,
             backend="cosim" if backend is Backend.COSIM else "golden",
@@ -110,12 +125,48 @@ def run(
             seconds=timeout,
             progress=progress,
             check=False,
+            verilog=verilog or (),
         )
-    save_outputs(output, result.outputs)
-    print(json.dumps(summary(result) | extra) if as_json else _describe(result, output))
+        save_outputs(output, result.outputs)
+        if check:
+            progress.stage("Comparing with onnxruntime")
+            comparison = _compare(cast("CompiledModel", subject), arrays, result, most)
+    if as_json:
+        extra |= {"check": comparison and comparison.as_json(), "warnings": warned}
+        print(json.dumps(summary(result) | extra))
+    else:
+        print(_describe(result, output, verilog))
+        if comparison and comparison.outputs:
+            worst = max(comparison.outputs, key=lambda each: each.error)
+            among = f", the worst of {count}," if (count := len(comparison.outputs)) > 1 else ""
+            print(f"RMS error: output {worst.tensor!r}{among} {describe(worst.error)}")
     if result.mismatch:
         command = shlex.join(["anesim", *sys.argv[1:]])
         raise MismatchError(f"{result.mismatch.message}\nReproduce: {command}")
+
+
+def _compare(
+    model: "CompiledModel", arrays: dict[str, Array], result: runner.RunResult, most: float | None
+) -> Comparison | None:
+    limit = DEFAULT_MAX_ERROR if most is None else most
+    try:
+        return compare(model, arrays, result.outputs, max_error=limit)
+    except ModelError as error:
+        warnings.warn(f"the outputs were not checked: {error}", AccuracyWarning, 1)
+        return None
+
+
+@contextmanager
+def _keeping_warnings() -> Iterator[list[str]]:
+    """They are shown once the progress display has gone, and their texts kept for `--json`."""
+    texts: list[str] = []
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield texts
+    finally:
+        for each in caught:
+            texts.append(str(each.message))
+            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
 def summary(result: runner.RunResult) -> dict[str, Any]:
@@ -138,15 +189,17 @@ def summary(result: runner.RunResult) -> dict[str, Any]:
     return report
 
 
-def _describe(result: runner.RunResult, output: Path) -> str:
+def _describe(result: runner.RunResult, output: Path, verilog: list[Path] | None) -> str:
     shapes = ", ".join(f"{name} {array.shape}" for name, array in result.outputs.items())
     if result.backend == "host":
         return f"Backend: onnxruntime alone; no node ran on the engine\nWrote {output}: {shapes}"
     if result.simulator is None:
         return f"Backend: the golden model; no hardware was simulated\nWrote {output}: {shapes}"
     verdict = "every byte of memory matches" if result.match else "DIFFERS from"
+    own = f"; your {', '.join(map(str, verilog))}" if verilog else ""
     return (
-        f"Backend: cosim on {result.simulator}, {result.config.cores} x {result.config.lanes}\n"
+        f"Backend: cosim on {result.simulator}, {result.config.cores} x {result.config.lanes}"
+        f"{own}\n"
         f"{result.cycles:,} cycles in {result.sim_seconds:.2f} s, lanes "
         f"{result.utilisation or 0:.1%} busy; {verdict} the golden model\n"
         f"Wrote {output}: {shapes}"

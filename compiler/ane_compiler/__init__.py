@@ -8,13 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ane_compiler.errors import ModelError
-from ane_compiler.formats import is_model
+from ane_compiler.formats import is_model, is_saved_model
 from ane_compiler.placement_error import PlacementError
 from ane_golden.tools import missing_extra
 
 if TYPE_CHECKING:
     from ane_compiler.compile import CompiledModel, compile_model
     from ane_compiler.placement import NodePlacement, Placement, Status
+    from ane_compiler.saved import SavedModel, load_model, save_model
 
 __all__ = [
     "CompiledModel",
@@ -22,14 +23,19 @@ __all__ = [
     "NodePlacement",
     "Placement",
     "PlacementError",
+    "SavedModel",
     "Status",
     "compile_model",
     "is_model",
+    "is_saved_model",
+    "load_model",
+    "save_model",
 ]
 
 _LAZY = {
     **dict.fromkeys(("CompiledModel", "compile_model"), "compile"),
     **dict.fromkeys(("NodePlacement", "Placement", "Status"), "placement"),
+    **dict.fromkeys(("SavedModel", "load_model", "save_model"), "saved"),
 }
 
 

@@ -1,34 +1,38 @@
 """The compiler from end to end: import, optimise, lower, assemble."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from ane_compiler.errors import ModelError, Refusal, listed
-from ane_compiler.formats import is_core_ml
+from ane_compiler import boundary
+from ane_compiler.errors import ModelError, Refusal
+from ane_compiler.formats import METADATA_VERSION, is_core_ml
+from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import Graph, GraphTensor, Node
-from ane_compiler.host import Arrays, measure_peaks
+from ane_compiler.host import measure_peaks, reference
+from ane_compiler.importers.coreml import Package, read_package
+from ane_compiler.importers.model_data import Arrays, ModelData, split_weights
 from ane_compiler.importers.onnx_file import read_onnx
 from ane_compiler.importers.onnx_ops import convert
 from ane_compiler.importers.source import SourceModel
+from ane_compiler.interface import Interface
 from ane_compiler.lowering.assemble import assemble
 from ane_compiler.lowering.lower import Lowered, lower
 from ane_compiler.passes import Peaks, optimise
-from ane_compiler.placement import Placement, PlacementLog, Status
+from ane_compiler.placement import Placement, PlacementLog, TaskPlacement
 from ane_compiler.placement_error import PlacementError
-from ane_compiler.stages import EngineStage, HostStage, LayerProbe, Part, partition
+from ane_compiler.stages import MAX_PORTS, EngineStage, HostStage, LayerProbe, Part, partition
 from ane_golden import Program
 from ane_golden.limits import M1_L2_BYTES
 
-Model = onnx.ModelProto | str | os.PathLike[str]
-
-METADATA_VERSION = 1
+Model = onnx.ModelProto | ModelData | Package | str | os.PathLike[str]
+_LoweredPart = tuple[Part, tuple[Graph, Lowered] | None]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class CompiledModel:
     source: SourceModel = field(repr=False)
 
     @property
+    def interface(self) -> Interface:
+        return Interface.of(self.source)
+
+    @property
     def program(self) -> Program:
         """The one program of a model that runs wholly on the engine."""
         if len(self.stages) != 1 or not isinstance(self.stages[0], EngineStage):
@@ -45,20 +53,13 @@ class CompiledModel:
         return self.stages[0].program
 
 
-def read_model(model: Model) -> onnx.ModelProto:
-    """Read an .onnx file, or translate an .mlpackage."""
-    if isinstance(model, onnx.ModelProto):
+def read_model(model: Model) -> ModelData | Package:
+    """Either has the model's `inputs`, and the `files` that it was read from."""
+    if isinstance(model, ModelData | Package):
         return model
-    if is_core_ml(Path(model)):
-        from ane_compiler.importers.coreml import read_core_ml
-
-        return read_core_ml(Path(model))
-    return read_onnx(Path(model))
-
-
-def input_names(model: onnx.ModelProto) -> list[str]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return [value.name for value in model.graph.input if value.name not in weights]
+    if isinstance(model, onnx.ModelProto):
+        return split_weights(model)
+    return read_package(Path(model)) if is_core_ml(Path(model)) else read_onnx(Path(model))
 
 
 def compile_model(
@@ -68,112 +69,154 @@ def compile_model(
     dims: Mapping[str, int] | None = None,
     l2_bytes: int = M1_L2_BYTES,
     allow_host: bool = False,
+    host: Iterable[str] = (),
     calibrate: bool = False,
     rewrite: bool = True,
+    single_table: bool = False,
 ) -> CompiledModel:
     """Compile an ONNX or Core ML model for an engine with `l2_bytes` of L2.
 
     Free dimensions come from the example `inputs`, or from `dims`. With `calibrate`, the example's
     values also decide how sums are rescaled. Without `rewrite`, tensors keep the model's own
-    layout between layers, at the price of a transpose on each side of every matmul.
+    layout between layers, at the price of a transpose on each side of every matmul. With
+    `single_table`, SiLU, GELU and their kin are one table each, as Apple compiles them.
 
-    Raises `PlacementError`, which lists every node that cannot go on the engine, unless
-    `allow_host`.
+    The nodes named in `host` run in onnxruntime, and with `allow_host` so does any that the engine
+    cannot run. Otherwise such nodes raise `PlacementError`, which lists them.
     """
     examples = {name: np.asarray(value) for name, value in (inputs or {}).items()}
-    source = SourceModel(read_model(model), {k: v.shape for k, v in examples.items()}, dims)
-    peaks = measure_peaks(source, bind_inputs(source, examples)) if calibrate else None
-    refusals: dict[int, Refusal] = {}
-    # A node that lowering refuses changes what its neighbours can fuse with, so start again.
-    while (parts := _lower_parts(source, refusals, peaks, rewrite)) is None:
-        pass
-
-    log, stages = PlacementLog(source), list[EngineStage | HostStage]()
-    failed = refusals and not allow_host
-    for part, lowering in parts:
-        if lowering is None:
-            stages.append(HostStage(tuple(part.nodes), tuple(part.outputs)))
-            continue
-        tasks = [asdict(task) for task in log.add(*lowering)]
-        if not failed:
-            metadata = {"compiler": {"version": METADATA_VERSION, "tasks": tasks}}
-            stages.append(_engine_stage(source, *lowering, l2_bytes, metadata))
-    if failed:
-        raise PlacementError(log.finish(refusals, Status.REFUSED))
-    return CompiledModel(log.finish(refusals, Status.HOST), tuple(stages), source)
-
-
-def bind_inputs(
-    source: SourceModel, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]
-) -> Arrays:
-    """Arrays, by name or in order, in the shapes that the model was compiled for."""
-    expected = listed(source.inputs)
-    if isinstance(inputs, np.ndarray):
-        inputs = [inputs]
-    if not isinstance(inputs, Mapping):
-        if len(inputs) != len(source.inputs):
-            raise ModelError(f"Got {len(inputs)} input(s). The model's inputs are: {expected}.")
-        inputs = dict(zip(source.inputs, inputs, strict=True))
-    for name in [*inputs, *(name for name in source.inputs if name in source.needed)]:
-        if name not in inputs or name not in source.inputs:
-            problem = "missing" if name in source.inputs else "unknown"
-            raise ModelError(f"Input {name!r} is {problem}. The model's inputs are: {expected}.")
-    arrays = {}
-    for name, value in inputs.items():
-        array, shape = np.asarray(value), source.shape(name) or ()
-        if array.dtype.name == "bfloat16":
-            array = array.astype(np.float32)
-        if array.dtype.kind not in "biuf":
-            raise ModelError(f"Input {name!r} has type {array.dtype}. Give floats or integers.")
-        dtype = source.dtype(name)
-        indices = dtype is not None and dtype.kind in "iu" and dtype.itemsize > 1
-        if indices and array.dtype.kind == "f" and (array != np.trunc(array)).any():
-            raise ModelError(f"Input {name!r} is {dtype}, but not all of its values are whole.")
-        if (1,) * (len(shape) - array.ndim) + array.shape != shape:
-            raise ModelError(f"Input {name!r} must be {list(shape)}, not {list(array.shape)}.")
-        arrays[name] = array.reshape(shape)
-    return arrays
+    shapes = {name: value.shape for name, value in examples.items()}
+    data = read_model(model)
+    if isinstance(data, Package):
+        data, dims = data.translate(shapes, dims or {}), None
+    source = SourceModel(data, shapes, dims)
+    del data  # It holds weights that folding has made useless.
+    planner = _Planner(
+        source,
+        pinned=boundary.pinned(source, [host] if isinstance(host, str) else host),
+        allow_host=allow_host,
+        peaks=measure_peaks(source, Interface.of(source).bind(examples)) if calibrate else None,
+        rewrite=rewrite,
+        single_table=single_table,
+    )
+    parts, log = planner.plan(), PlacementLog(source)
+    tasks = [log.add(*lowering) if lowering else [] for _, lowering in parts]
+    placement = log.finish(planner.refusals, planner.hosted, _measure_shapes(source, examples))
+    if planner.failed:
+        raise PlacementError(placement)
+    for node in placement.nodes:
+        if node.host_problem:
+            raise ModelError(
+                f"Node {node.name!r} cannot run on the host either: {node.host_problem}. "
+                "Rewrite it with the operators in docs/operators.md."
+            )
+    stages = tuple(
+        _engine_stage(source, *lowering, own, l2_bytes)
+        if lowering
+        else HostStage(source.extract(part.nodes, part.outputs), tuple(part.nodes))
+        for (part, lowering), own in zip(parts, tasks, strict=True)
+    )
+    return CompiledModel(placement, stages, source)
 
 
-def _lower_parts(
-    source: SourceModel, refusals: dict[int, Refusal], peaks: Peaks | None, rewrite: bool
-) -> list[tuple[Part, tuple[Graph, Lowered] | None]] | None:
-    """None if lowering added to `refusals`."""
-    tensors: dict[str, GraphTensor] = {}
-    converted: dict[int, list[Node]] = {}
-    for node in source.live_nodes():
-        if node.index not in refusals:
-            try:
-                converted[node.index] = convert(source, node, tensors)
-            except Refusal as refusal:
-                refusals[node.index] = refusal
-    known = len(refusals)
-    parts: list[tuple[Part, tuple[Graph, Lowered] | None]] = []
-    for part in partition(source, refusals.keys()):
-        if part.on_host:
-            parts.append((part, None))
-            continue
-        nodes = [node for member in part.nodes for node in converted[member.index]]
-        written = {node.output for node in nodes}
-        read = {tensor for node in nodes for tensor in node.inputs} - written
-        names = dict.fromkeys([*source.inputs, *tensors])
+@dataclass
+class _Planner:
+    """Divides the nodes between the host and the engine, and lowers the engine's."""
+
+    source: SourceModel
+    pinned: set[int]
+    allow_host: bool
+    peaks: Peaks | None
+    rewrite: bool
+    single_table: bool
+    refusals: dict[int, Refusal] = field(default_factory=dict)
+    hosted: dict[int, Refusal] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.refusals) and not self.allow_host
+
+    def plan(self) -> list[_LoweredPart]:
+        # A node that lowering refuses changes what its neighbours can fuse with, so start again.
+        while (parts := self._attempt()) is None:
+            pass
+        return parts
+
+    def _attempt(self) -> list[_LoweredPart] | None:
+        source, refusals = self.source, self.refusals
+        tensors: dict[str, GraphTensor] = {}
+        converted: dict[int, list[Node]] = {}
+        for node in source.live_nodes():
+            if node.index not in refusals and node.index not in self.pinned:
+                try:
+                    converted[node.index] = convert(source, node, tensors)
+                except Refusal as refusal:
+                    refusals[node.index] = refusal
+        self.hosted = dict.fromkeys(self.pinned, boundary.PINNED)
+        if not self.failed and (refusals or self.pinned):
+            self.hosted |= refusals
+            self.hosted |= boundary.companions(source, self.hosted)
+        known, staged = len(refusals), self.allow_host or bool(self.pinned)
+        parts: list[_LoweredPart] = []
+        for part in partition(source, refusals.keys() | self.hosted.keys(), split=staged):
+            if part.on_host:
+                parts.append((part, None))
+            elif staged and not part.fits:
+                why = f"a program has at most {MAX_PORTS} inputs and outputs"
+                refusals[part.nodes[0].index] = Refusal(why, "join or split its tensors in steps")
+            else:
+                # Popped, so that weights which a pass replaces are freed.
+                nodes = [node for member in part.nodes for node in converted.pop(member.index)]
+                graph = self._graph(part, nodes, tensors)
+                del nodes
+                parts.append((part, (graph, self._lower(part, graph))))
+        return parts if len(refusals) == known else None
+
+    def _graph(self, part: Part, nodes: list[Node], tensors: Mapping[str, GraphTensor]) -> Graph:
+        read = {tensor for node in nodes for tensor in node.inputs} - {n.output for n in nodes}
+        names = dict.fromkeys([*self.source.inputs, *tensors])
         inputs = [tensors[name] for name in names if tensors.get(name) in read]
-        graph = Graph(nodes, inputs, {name: tensors[name] for name in part.outputs})
-        optimise(graph, peaks=peaks, rewrite=rewrite)
-        writers = {name: source.producers[name].index for name in part.outputs}
-        lowered = lower(graph, writers, rewrite=rewrite)
-        refusals |= lowered.refusals
-        parts.append((part, (graph, lowered)))
-    return parts if len(refusals) == known else None
+        return Graph(nodes, inputs, {name: tensors[name] for name in part.outputs})
+
+    def _lower(self, part: Part, graph: Graph) -> Lowered:
+        optimise(graph, peaks=self.peaks, rewrite=self.rewrite, single_table=self.single_table)
+        writers = {name: self.source.producers[name].index for name in part.outputs}
+        lowered = lower(graph, writers, rewrite=self.rewrite)
+        self.refusals |= lowered.refusals
+        return lowered
+
+
+def _measure_shapes(source: SourceModel, examples: Arrays) -> dict[str, ops.Shape]:
+    """Those that depend on the data, as far as the example inputs can show them."""
+    shapes = {}
+    if any(source.shape(name) is None for name in source.needed):
+        with suppress(ModelError):
+            for name, value in reference(source, Interface.of(source).bind(examples)):
+                shapes[name] = value.shape
+    return shapes
 
 
 def _engine_stage(
-    source: SourceModel, graph: Graph, lowered: Lowered, l2_bytes: int, metadata: dict[str, Any]
+    source: SourceModel, graph: Graph, lowered: Lowered, tasks: list[TaskPlacement], l2_bytes: int
 ) -> EngineStage:
+    masks = frozenset(tensor.name for tensor in graph.masks)
+    facts = {
+        "version": METADATA_VERSION,
+        "tasks": [asdict(task) for task in tasks],
+        "masked_inputs": [name for name in lowered.inputs if name in masks],
+        "masked_tasks": [
+            step
+            for node, steps in lowered.node_steps.items()
+            if node.output in graph.masks or isinstance(node.op, ops.Softmax)
+            for step in steps
+        ],
+    }
     names = [node.name for node in source.nodes]
-    program, addresses = assemble(lowered, names, l2_bytes, metadata)
+    program, addresses = assemble(lowered, names, l2_bytes, {"compiler": facts})
+    last_writes = {step.result.buffer: index for index, step in enumerate(lowered.steps)}
+    outputs = {name: (last_writes[view.buffer], view) for name, view in lowered.outputs.items()}
     probes = tuple(
         LayerProbe(name, task, view, *addresses[view.buffer])
-        for name, (task, view) in lowered.values.items()
+        for name, (task, view) in (outputs | lowered.values).items()
     )
-    return EngineStage(program, frozenset(tensor.name for tensor in graph.masks), probes)
+    return EngineStage(program, masks, probes)

@@ -1,108 +1,101 @@
-"""onnxruntime: for nodes that the user lets run on the host, and as the float32 reference."""
+"""The model as onnxruntime computes it, in its own precision: the host's parts, or all of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper
 
-from ane_compiler.errors import ModelError, first_line, printable
+from ane_compiler.errors import ModelError, printable
+from ane_compiler.importers.model_data import Arrays, ModelData
+from ane_compiler.importers.runtime import Runtime
 from ane_compiler.importers.source import UNTRANSLATED, SourceModel, SourceNode
-from ane_compiler.importers.structure import has_subgraph
 from ane_compiler.passes import Peaks
-from ane_golden.tools import missing_extra
 
-Arrays = dict[str, NDArray[Any]]
-
-_ONLY_FATAL_MESSAGES = 4
-_SETTLED_OPSET = 21
+_NODES_AT_ONCE = 32
+"""The reference runs in pieces, so that only those nodes' tensors and weights are alive."""
 
 
-def run_on_host(
+def host_problem(model: SourceModel, node: SourceNode) -> str | None:
+    """Why the host cannot run a node either, if that shows before it runs."""
+    if node.proto.domain == UNTRANSLATED:
+        return f"onnxruntime has no {printable(node.operator)}"
+    if all(model.dtype(name) is not None for name in node.reads):
+        try:
+            Runtime(model.extract([node], node.writes))
+        except ModelError as error:
+            return f"onnxruntime says: {str(error).rpartition(' : ')[2]}"
+    return None
+
+
+def saturates_on_host(model: SourceModel, node: SourceNode) -> bool:
+    """Whether onnxruntime, on this processor, gets a dynamically quantised product wrong."""
+    if node.proto.op_type != "MatMulInteger" or node.reads[1] not in model.constants:
+        return False
+    weights = model.constants[node.reads[1]]
+    if model.dtype(node.reads[0]) != np.uint8 or weights.dtype != np.int8 or weights.ndim != 2:
+        return False
+    terms = {"x": np.full((1, len(weights)), 255, np.uint8), "w": weights}
+    graph = helper.make_graph([helper.make_node("MatMulInteger", [*terms], ["y"])], "test", [], [])
+    graph.output.add(name="y")
+    test = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 10)])
+    sums = Runtime(ModelData(test, terms)).run({})["y"]
+    return bool((sums != 255 * weights.sum(axis=0, dtype=np.int64)).any())
+
+
+def reference(
     model: SourceModel,
-    nodes: Sequence[SourceNode],
-    outputs: Iterable[str],
-    values: Mapping[str, NDArray[Any]],
-) -> Arrays:
-    """Run the nodes as they are written: onnxruntime's own rewrites would change what they mean."""
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise missing_extra("Running nodes on the host", "onnx", error) from error
-    for node in nodes:
-        if node.proto.domain == UNTRANSLATED:
-            raise ModelError(
-                f"Node {node.name!r} cannot run on the host either: onnxruntime has no "
-                f"{printable(node.operator)}. Rewrite it with the operators in docs/operators.md."
-            )
-    part = model.extract(nodes, outputs)
-    _declare_oldest_opset(part, model.opset)
-    _make_weights_unsigned(part, model)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _ONLY_FATAL_MESSAGES
-    options.intra_op_num_threads = 1
-    feeds = {}
-    for value in part.graph.input:
-        array, dtype = values[value.name], model.dtype(value.name)
-        feeds[value.name] = array if dtype is None else np.asarray(array, dtype)
-    try:
-        session = onnxruntime.InferenceSession(
-            part.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        results = session.run(None, feeds)
-    except Exception as error:  # onnxruntime's errors have no common base class.
-        which = f"node {nodes[0].name!r}" if len(nodes) == 1 else "the model"
-        raise ModelError(f"onnxruntime cannot run {which}: {first_line(error)}") from error
-    return dict(zip((value.name for value in part.graph.output), results, strict=True))
+    inputs: Mapping[str, NDArray[Any]],
+    nodes: Sequence[SourceNode] | None = None,
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Every tensor that the model, or just those `nodes`, compute at run time, in order."""
+    nodes, values = model.live_nodes() if nodes is None else nodes, dict(inputs)
+    last_read = {name: at for at, node in enumerate(nodes) for name in node.reads}
+    for start, piece in _pieces(model, nodes):
+        names = [name for node in piece for name in node.writes if name in model.needed]
+        names = [name for name in names if fits_numpy(model, name)]
+        results = Runtime(model.extract(piece, names)).run(values)
+        yield from (item for item in results.items() if isinstance(item[1], np.ndarray))
+        end = start + len(piece)
+        values = {k: v for k, v in (values | results).items() if last_read.get(k, 0) >= end}
 
 
-def _declare_oldest_opset(part: onnx.ModelProto, opset: int) -> None:
-    """onnx writes its newest opset by default, which onnxruntime refuses until its next release."""
-    nodes = [node for node in part.graph.node if node.domain in ("", "ai.onnx")]
-    if all(onnx.defs.has(n.op_type, opset) and not has_subgraph(n) for n in nodes):
-        versions = [onnx.defs.get_schema(node.op_type, opset).since_version for node in nodes]
-        for entry in part.opset_import:
-            if not entry.domain:
-                entry.version = max([min(opset, _SETTLED_OPSET), *versions])
-        part.ir_version = max(
-            onnx.helper.find_min_ir_version_for(part.opset_import, ignore_unknown=True), 7
-        )
+def fits_numpy(model: SourceModel, name: str) -> bool:
+    """Whether numpy can take a tensor from onnxruntime: it has no 4-bit type, for one."""
+    return (dtype := model.dtype(name)) is None or dtype.isbuiltin == 1
 
 
-def _make_weights_unsigned(part: onnx.ModelProto, model: SourceModel) -> None:
-    """On x86 without VNNI, onnxruntime saturates sums of uint8 x int8, but not of uint8 x uint8."""
-    for index, node in enumerate(part.graph.node):
-        if node.op_type not in ("QLinearConv", "QLinearMatMul") or len(node.input) < 6:
-            continue
-        terms = {i: model.constants.get(node.input[i]) for i in (3, 5)}  # Weights and zero point.
-        signed = {i: v for i, v in terms.items() if v is not None and v.dtype == np.int8}
-        if model.dtype(node.input[0]) == np.uint8 and len(signed) == len(terms):
-            for i, values in signed.items():
-                node.input[i] = name = f"{node.input[i]} (unsigned, {index}.{i})"
-                shifted = np.asarray(values.astype(np.int16) + 128, np.uint8)
-                part.graph.initializer.append(numpy_helper.from_array(shifted, name))
+def _pieces(
+    model: SourceModel, nodes: Sequence[SourceNode]
+) -> Iterator[tuple[int, Sequence[SourceNode]]]:
+    """Cut only where every tensor that is still to be read has a type, and one that numpy has."""
+    last_read = {name: at for at, node in enumerate(nodes) for name in node.reads}
+    start = held_until = 0
+    for at, node in enumerate(nodes):
+        for name in node.writes:
+            if model.dtype(name) is None or not fits_numpy(model, name):
+                held_until = max(held_until, last_read.get(name, 0))
+        if at == len(nodes) - 1 or (at + 1 - start >= _NODES_AT_ONCE and at >= held_until):
+            yield start, nodes[start : at + 1]
+            start = at + 1
 
 
 def reference_values(
-    model: SourceModel, inputs: Mapping[str, NDArray[Any]], names: Iterable[str]
+    model: SourceModel, inputs: Mapping[str, NDArray[Any]], names: Collection[str]
 ) -> Arrays:
-    """The named tensors, as the whole model computes them in its own precision."""
-    return run_on_host(model, model.live_nodes(), dict.fromkeys(names), inputs)
+    return {name: value for name, value in reference(model, inputs) if name in names}
 
 
 def measure_peaks(model: SourceModel, inputs: Mapping[str, NDArray[Any]]) -> Peaks:
-    nodes = model.live_nodes()
-    names = [name for node in nodes for name in node.writes if model.shape(name) is not None]
     peaks = {
-        name: float(np.abs(value.astype(np.float64)).max(initial=0))
-        for name, value in {**inputs, **reference_values(model, inputs, names)}.items()
+        name: float(np.abs(value).max(initial=0))
+        for tensors in (inputs.items(), reference(model, inputs))
+        for name, value in tensors
         if value.dtype.kind == "f"
     }
 
-    def largest(tensors: Iterable[str]) -> float:
+    def largest(tensors: Sequence[str]) -> float:
         return max((peaks.get(name, 0.0) for name in tensors), default=0.0)
 
-    return {node.index: (largest(node.reads), largest(node.writes)) for node in nodes}
+    return {node.index: (largest(node.reads), largest(node.writes)) for node in model.live_nodes()}

@@ -3,18 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph.activations import RELU
 from ane_compiler.graph.nodes import Graph
-from ane_compiler.importers.source import SourceModel, SourceNode
+from ane_compiler.graph.ops import Shape
+from ane_compiler.host import host_problem, saturates_on_host
+from ane_compiler.importers.onnx_ops.context import engine_type
+from ane_compiler.importers.source import SourceModel
+from ane_compiler.importers.structure import has_subgraph
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import LAYOUT_COPY
 from ane_compiler.lowering.lower import Lowered
 from ane_compiler.lowering.steps import CoreWork, Step
+from ane_compiler.operations import operations
 
 SCOPE = "This describes ane-cosim's model of the engine. It does not predict what Core ML will do."
 
@@ -40,6 +45,10 @@ class NodePlacement:
     notes: tuple[str, ...] = ()
     constraint: str | None = None
     rewrite: str | None = None
+    follows: str | None = None
+    """The refused node whose result, an integer or of unknown shape, is what stops this one."""
+    host_problem: str | None = None
+    """Why the host cannot run it either."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,9 @@ class Placement:
     tasks: tuple[TaskPlacement, ...]
     warnings: tuple[str, ...]
     host_share: float
-    """Of all operations: two for each MAC, and one for each element that any other node writes."""
+    """Of all operations: two for each MAC, and otherwise one for each element."""
+    uncounted: int = 0
+    """Nodes whose work depends on data that was not given. With any, `host_share` is too low."""
 
     def as_json(self) -> dict[str, Any]:
         return {**asdict(self), "scope": SCOPE}
@@ -82,8 +93,15 @@ class PlacementLog:
             self._notes[origin] += notes
         return [self._task(step) for step in lowered.steps]
 
-    def finish(self, refusals: Mapping[int, Refusal], refused_as: Status) -> Placement:
-        model = self._model
+    def finish(
+        self,
+        refusals: Mapping[int, Refusal],
+        hosted: Mapping[int, Refusal],
+        measured: Mapping[str, Shape],
+    ) -> Placement:
+        """`measured` has shapes that depend on the data, as they were on an example."""
+        model, away = self._model, {**refusals, **hosted}
+        causes = _causes(model, away)
         live = {node.index for node in model.live_nodes()}
         own: defaultdict[int, list[int]] = defaultdict(list)
         for number, step in enumerate(self._steps):
@@ -95,29 +113,54 @@ class PlacementLog:
             fused = sorted({task for i in indices for task in self._fused[i]})
             notes = [note for i in indices for note in self._notes[i]]
             notes += _costs([self._steps[task] for task in tasks])
-            refusal = next((refusals[i] for i in indices if i in refusals), None)
-            if refusal:
-                status = refused_as
+            first = min((i for i in indices if i in away), key=causes.__contains__, default=None)
+            if first is not None:
+                status = Status.HOST if first in hosted else Status.REFUSED
             elif live.intersection(indices):
                 status = Status.TASK if tasks else Status.FUSED if fused else Status.FREE
             else:
                 status = Status.CONSTANT if model.folded.issuperset(indices) else Status.UNUSED
-            why = (refusal.constraint, refusal.rewrite) if refusal else ()
             name, operator = group[0].name, group[0].operator
-            rows.append(
-                NodePlacement(name, operator, status, tuple(tasks or fused), tuple(notes), *why)
-            )
-        work = {node.index: _operations(model, node) for node in model.live_nodes()}
+            row = NodePlacement(name, operator, status, tuple(tasks or fused), tuple(notes))
+            if first is not None:
+                problems = (host_problem(model, model.nodes[i]) for i in indices if i in refusals)
+                row = replace(
+                    row,
+                    constraint=away[first].constraint,
+                    rewrite=away[first].rewrite,
+                    follows=causes.get(first),
+                    host_problem=next(filter(None, problems), None),
+                )
+            rows.append(row)
+
+        def shape(name: str) -> Shape | None:
+            return measured.get(name, model.shape(name))
+
+        work = {node.index: operations(node, shape) for node in model.live_nodes()}
+        uncounted = [
+            node
+            for node in model.live_nodes()
+            if has_subgraph(node.proto)
+            or any(shape(name) is None for name in model.needed.intersection(node.writes))
+        ]
         warnings = [
             f"{model.nodes[step.origin].name!r}: {problem}"
             for step in self._steps
             for problem in _beyond_the_m1(step)
         ]
+        if inexact := [i for i in sorted(hosted) if saturates_on_host(model, model.nodes[i])]:
+            more = f" and {len(inexact) - 1} more" * (len(inexact) > 1)
+            warnings.append(
+                f"{model.nodes[inexact[0]].name!r}{more}: on this processor onnxruntime saturates "
+                "sums of uint8 x int8, in the run and in its check alike; quantise with "
+                "reduce_range=True, or with uint8 weights"
+            )
         return Placement(
             tuple(rows),
             tuple(map(self._task, self._steps)),
             tuple(dict.fromkeys(warnings)),
-            sum(work[index] for index in refusals) / max(sum(work.values()), 1),
+            sum(work[index] for index in away) / max(sum(work.values()), 1),
+            len(uncounted),
         )
 
     def _task(self, step: Step) -> TaskPlacement:
@@ -127,6 +170,18 @@ class PlacementLog:
         return TaskPlacement(
             node.name, node.operator, step.role if named else f"{step.role}, {fused}"
         )
+
+
+def _causes(model: SourceModel, away: Mapping[int, Refusal]) -> dict[int, str]:
+    """For each knock-on refusal, the name of the node where it began."""
+    causes: dict[int, str] = {}
+    for index in sorted(away):
+        for name in model.nodes[index].reads:
+            maker = model.producers.get(name)
+            unusable = engine_type(model.dtype(name)) is None or model.shape(name) is None
+            if maker and maker.index in away and unusable:
+                causes.setdefault(index, causes.get(maker.index, maker.name))
+    return causes
 
 
 def _costs(steps: Sequence[Step]) -> list[str]:
@@ -164,21 +219,3 @@ def _beyond_the_m1(step: Step) -> list[str]:
         for what, size, limit in sizes
         if size > limit
     ]
-
-
-def _operations(model: SourceModel, node: SourceNode) -> int:
-    written = sum(math.prod(model.shape(name) or ()) for name in node.writes)
-    shapes = [model.shape(name) or (1,) for name in node.reads]
-    match node.proto.op_type:
-        case "Conv" | "ConvInteger" if len(shapes) > 1:
-            return 2 * written * math.prod(shapes[1][1:])
-        case "QLinearConv" if len(shapes) > 3:
-            return 2 * written * math.prod(shapes[3][1:])
-        case "ConvTranspose" if len(shapes) > 1:
-            return 2 * math.prod(shapes[0]) * math.prod(shapes[1][1:])
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
-            return 2 * written * shapes[0][-1]
-        case "Gemm":
-            rows = (model.shape(node.writes[0]) or (1,))[0]
-            return 2 * written * math.prod(shapes[0]) // max(rows, 1)
-    return written

@@ -1,14 +1,20 @@
 """A compiled model is stages: programs for the engine, and nodes for the host between them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 from numpy.typing import NDArray
 
+from ane_compiler.importers.model_data import ModelData
 from ane_compiler.importers.source import SourceModel, SourceNode
 from ane_compiler.lowering.views import View
 from ane_golden import Image, Machine, Program
+from ane_golden.program import FIRST_PORT_BAR
+from ane_golden.regmap.modes import BAR_COUNT
+
+MAX_PORTS = BAR_COUNT - FIRST_PORT_BAR
 
 
 @dataclass(frozen=True)
@@ -33,26 +39,34 @@ class LayerProbe:
 @dataclass(frozen=True)
 class EngineStage:
     program: Program
-    masks: frozenset[str]
+    masks: frozenset[str] = frozenset()
     """Tensors in which a hugely negative value only means "hidden"."""
-    probes: tuple[LayerProbe, ...] = field(repr=False)
+    probes: tuple[LayerProbe, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class HostStage:
+    part: ModelData = field(repr=False)
     nodes: tuple[SourceNode, ...]
-    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Part:
     on_host: bool
-    nodes: list[SourceNode]
+    nodes: Sequence[SourceNode]
+    inputs: list[str]
     outputs: list[str]
 
+    @property
+    def fits(self) -> bool:
+        return self.on_host or len(self.inputs) + len(self.outputs) <= MAX_PORTS
 
-def partition(model: SourceModel, on_host: Collection[int]) -> list[Part]:
-    """Each node runs as early as it can, so that the engine and the host seldom swap."""
+
+def partition(model: SourceModel, on_host: Collection[int], *, split: bool) -> list[Part]:
+    """Each node runs as early as it can, so that the engine and the host seldom swap.
+
+    With `split`, engine work that has too many inputs and outputs becomes several programs.
+    """
     levels: dict[str, int] = {}
     members: dict[int, list[SourceNode]] = {}
     for node in model.live_nodes():
@@ -61,14 +75,33 @@ def partition(model: SourceModel, on_host: Collection[int]) -> list[Part]:
         level += level % 2 == (node.index in on_host)
         members.setdefault(level, []).append(node)
         levels |= dict.fromkeys(node.writes, level)
-    return [
-        Part(level % 2 == 0, nodes, _exports(model, members, level))
-        for level, nodes in sorted(members.items())
-    ]
+    order = [node for level in sorted(members) for node in members[level]]
+    last_read = {name: at for at, node in enumerate(order) for name in node.reads}
+    last_read |= dict.fromkeys(model.outputs, len(order))
 
+    def part(start: int, stop: int) -> Part:
+        nodes = order[start:stop]
+        written = dict.fromkeys(name for node in nodes for name in node.writes)
+        read = dict.fromkeys(name for node in nodes for name in node.reads)
+        inputs = [name for name in read if name not in written and name not in model.constants]
+        wanted = (name for name in dict.fromkeys([*model.outputs, *written]) if name in written)
+        outputs = [name for name in wanted if last_read.get(name, 0) >= stop]
+        return Part(nodes[0].index in on_host, nodes, inputs, outputs)
 
-def _exports(model: SourceModel, members: Mapping[int, list[SourceNode]], level: int) -> list[str]:
-    later = [node for other, nodes in members.items() if other > level for node in nodes]
-    wanted = dict.fromkeys([*model.outputs, *(name for node in later for name in node.reads)])
-    written = {name for node in members[level] for name in node.writes}
-    return [name for name in wanted if name in written]
+    def pieces(start: int, stop: int) -> Iterator[Part]:
+        while split and stop - start > 1 and not part(start, stop).fits:
+            fitting = [part(start, start + 1)]
+            for end in range(start + 2, stop):
+                if len((candidate := part(start, end)).inputs) > MAX_PORTS:
+                    break
+                fitting += [candidate] * candidate.fits
+            # A cut that few tensors cross lies between layers, and not inside a norm or a softmax.
+            yield (best := min(reversed(fitting[len(fitting) // 2 :]), key=crossing))
+            start += len(best.nodes)
+        yield part(start, stop)
+
+    def crossing(piece: Part) -> int:
+        return sum(name not in model.outputs for name in piece.outputs)
+
+    ends = list(accumulate(len(members[level]) for level in sorted(members)))
+    return [piece for span in pairwise([0, *ends]) for piece in pieces(*span)]

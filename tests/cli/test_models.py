@@ -53,7 +53,7 @@ def test_nothing_falls_back_unless_asked(anesim, folder):
     nodes = json.loads(anesim(*run, "--json", status=2).stdout)["placement"]["nodes"]
     assert [node["status"] for node in nodes] == ["refused", "task", "refused"]
     report = anesim(*run, "--allow-host").stdout
-    assert "On the host: 2 node(s), with 66.667% of the operations" in report
+    assert "On the host: 3 node(s), with 100.000% of the operations" in report
     assert "[bold]\\x1b" in report
 
 

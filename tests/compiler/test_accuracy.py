@@ -24,7 +24,7 @@ def test_a_run_names_an_output_that_overflows():
     g = Writer()
     x = g.input("x", (2, 3))
     compiled = compile_model(g.model(g.Mul(x, x, name="square")))
-    with pytest.warns(OverflowWarning, match="output 'square'"):
+    with pytest.warns(OverflowWarning, match="FP16.* node 'square'"):
         run_model(compiled, [np.full((2, 3), 300.0)], backend="golden")
 
 
@@ -38,5 +38,5 @@ def test_the_profile_compares_every_layer_down_to_the_last():
 def test_a_profile_with_nothing_on_the_engine_says_so():
     g = Writer()
     compiled = compile_model(g.model(g.Sin(g.input("x", (2,)))), allow_host=True)
-    [line] = reports.findings(profile(compiled, [np.ones(2)], backend="golden"))
-    assert "nothing to profile" in line
+    backend, _ = reports.findings(profile(compiled, [np.ones(2)], backend="golden"))
+    assert "no node runs on the engine" in backend

@@ -206,14 +206,14 @@ def test_a_classifier_gives_its_probabilities(tmp_path):
 
 
 def test_operations_that_cannot_be_placed_are_reported_as_for_onnx(tmp_path):
-    package = save(convert(lambda x: mb.cumsum(x=mb.sin(x=x, name="wave")), (2, 3)), tmp_path)
+    package = save(convert(lambda x: mb.atan(x=mb.sin(x=x, name="wave")), (2, 3)), tmp_path)
     with pytest.raises(PlacementError) as caught:
         compile_model(package)
     refused = [n for n in caught.value.placement.nodes if n.status is Status.REFUSED]
-    assert [node.operator for node in refused] == ["sin", "cumsum"]
+    assert [node.operator for node in refused] == ["sin", "atan"]
     assert all(node.constraint and node.rewrite for node in refused)
-    with pytest.raises(ModelError, match="cannot run on the host either"):
-        run(package, normal(2, 3), allow_host=True)
+    x = normal(2, 3)
+    assert relative_error(run(package, x, allow_host=True)[1], np.arctan(np.sin(x))) < 1e-3
 
 
 def test_allow_host(tmp_path):

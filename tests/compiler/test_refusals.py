@@ -15,7 +15,7 @@ RANDOM = np.random.default_rng(0)
 
 def awkward():
     g = Writer()
-    x = g.Sin(g.Relu(g.input("x", (1, 2, 40, 40))), name="wave")
+    x = g.Sin(g.Conv(g.input("x", (1, 2, 40, 40)), kernel(RANDOM, 2, 2, 1, 1)), name="wave")
     x = g.Conv(x, kernel(RANDOM, 2, 2, 33, 1), name="tall")
     return g.model(g.Conv(g.Relu(x), kernel(RANDOM, 2, 2, 3, 3), name="fine"))
 
@@ -34,7 +34,7 @@ def test_the_host_runs_only_those_and_its_share_is_reported():
     compiled = check(awkward(), allow_host=True)
     assert [isinstance(stage, HostStage) for stage in compiled.stages] == [False, True, False]
     assert row(compiled, "fine").status is Status.TASK
-    on_host, on_engine = 3200 + 2 * 640 * 66, 3200 + 640 + 2 * 456 * 18
+    on_host, on_engine = 3200 + 2 * 640 * 66, 2 * 3200 * 2 + 640 + 2 * 456 * 18
     assert compiled.placement.host_share == pytest.approx(on_host / (on_host + on_engine))
     with pytest.raises(ModelError, match="not one program"):
         _ = compiled.program

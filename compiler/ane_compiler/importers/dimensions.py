@@ -22,6 +22,13 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[Dimension] | None:
     ]
 
 
+def fixed_shape(kind: onnx.TypeProto) -> tuple[int, ...] | None:
+    sizes = kind.tensor_type.shape.dim
+    known = all(size.HasField("dim_value") and size.dim_value >= 0 for size in sizes)
+    fixed = kind.tensor_type.HasField("shape") and known
+    return tuple(size.dim_value for size in sizes) if fixed else None
+
+
 def fix_input_shapes(
     inputs: Sequence[onnx.ValueInfoProto],
     shapes: Mapping[str, Sequence[int]],

@@ -1,6 +1,7 @@
 """An ONNX graph's wiring, and the checks that find a damaged one before onnx's libraries do."""
 
-from collections.abc import Container, Iterator
+import math
+from collections.abc import Container, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -10,15 +11,37 @@ from onnx import numpy_helper
 
 from ane_compiler.errors import ModelError, first_line
 
+SHAPE_DATA_ELEMENTS = 1024
+"""A constant of up to this size may hold a shape or axes, so inference is shown its values."""
+
 
 def reads(proto: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and the outer tensors that its subgraphs use."""
     yield from (name for name in proto.input if name)
     for attribute in proto.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+        for graph in _graphs(attribute):
             local = {value.name for value in graph.input} | {t.name for t in graph.initializer}
             local |= {name for inner in graph.node for name in inner.output}
             yield from (name for inner in graph.node for name in reads(inner) if name not in local)
+
+
+def _graphs(attribute: onnx.AttributeProto) -> Iterable[onnx.GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Those in attributes, subgraphs and functions: all but the main graph's initializers."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while nodes:
+        for attribute in nodes.pop().attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for graph in _graphs(attribute):
+                yield from graph.initializer
+                nodes += graph.node
+
+
+def element_count(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims)
 
 
 def in_order(graph: onnx.GraphProto, given: Container[str]) -> list[onnx.NodeProto]:
@@ -49,10 +72,14 @@ def has_subgraph(proto: onnx.NodeProto) -> bool:
 
 def check_signature(proto: onnx.NodeProto, part: onnx.ModelProto) -> None:
     """Subgraphs are left to onnxruntime: the checker would miss the outer tensors they use."""
-    if not has_subgraph(proto):
+    opsets = {entry.domain: entry.version for entry in part.opset_import}
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    # The checker refuses what is deprecated, which onnxruntime still runs.
+    deprecated = onnx.defs.get_schema(proto.op_type, opsets[domain], domain).deprecated
+    if not has_subgraph(proto) and not deprecated:
         context = onnx.checker.C.CheckerContext()
         context.ir_version = part.ir_version
-        context.opset_imports = {entry.domain: entry.version for entry in part.opset_import}
+        context.opset_imports = opsets
         onnx.checker.check_node(proto, context)
 
 
@@ -74,6 +101,11 @@ def check_text(model: onnx.ModelProto) -> None:
 
 
 def read_weight(tensor: onnx.TensorProto) -> NDArray[Any]:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise ModelError(
+            f"Weight {tensor.name!r} is in an external file that was not loaded. "
+            "Give the model's path."
+        )
     try:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:

@@ -1,35 +1,40 @@
 """Each layer's speed, from the hardware's counters, and its accuracy, from the golden model."""
 
-import math
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ane_cosim.driver import TaskCounters
 from ane_cosim.host import DramTiming
-from ane_cosim.models.accuracy import TaskAccuracy, model_accuracy, program_accuracy
-from ane_cosim.models.running import OverflowWarning, run_model
+from ane_cosim.models.accuracy import DEFAULT_MAX_ERROR, TensorError, json_safe
+from ane_cosim.models.following import Follower, Observation, Runnable
+from ane_cosim.models.running import (
+    OverflowWarning,
+    programs_of,
+    refuse_verilog_without_hardware,
+    run_model,
+)
 from ane_cosim.progress import Progress
-from ane_cosim.runner import check_options, run
+from ane_cosim.runner import check_l2, check_options
 from ane_cosim.session import DEFAULT_SECONDS
-from ane_golden import InputError, Program
+from ane_golden import InputError, InputWarning, Program
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
 
-if TYPE_CHECKING:
-    from ane_compiler import CompiledModel
-
-DEFAULT_MAX_ERROR = 0.05
 _BUSY_BUS = 0.75
 _FULL_LANES = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """One node's tasks together. Speed is None without the hardware; accuracy, without inputs."""
+    """One node's tasks together, or a node on the host, which has none and takes no cycles.
+
+    Speed is None without the hardware; accuracy, without inputs.
+    """
 
     name: str
     operator: str
@@ -48,6 +53,8 @@ class Layer:
     largest_error: float | None = None
     saturated: int | None = None
     dropped: int | None = None
+    overflowed: int | None = None
+    """Values that became infinite in FP16, and NaNs that the host gave the engine."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +66,9 @@ class Profile:
     simulator: str | None
     bytes_per_cycle: int
     first_wrong: Layer | None
-    """The first layer that saturates, or whose error is past the limit given."""
+    """The first layer that saturates or overflows, or whose error is past the limit given."""
+    tensors: tuple[TensorError, ...] = ()
+    """Each of the model's tensors that exists in the run, on the engine or the host."""
 
     @property
     def peak_operations(self) -> int:
@@ -76,18 +85,14 @@ class Profile:
             "cycles": self.total.cycles,
             "utilisation": self.total.utilisation,
             "first_wrong": self.first_wrong and self.first_wrong.name,
-            "total": _json(self.total),
-            "layers": [_json(layer) for layer in self.layers],
+            "total": json_safe(asdict(self.total)),
+            "layers": [json_safe(asdict(layer)) for layer in self.layers],
+            "tensors": [json_safe(asdict(tensor)) for tensor in self.tensors],
         }
 
 
-def _json(layer: Layer) -> dict[str, Any]:
-    """JSON has no infinity, so that becomes a string."""
-    return {k: "inf" if v == math.inf else v for k, v in asdict(layer).items()}
-
-
 def profile(
-    model: "CompiledModel | Program",
+    model: Runnable,
     inputs: Inputs | None = None,
     config: Config | None = None,
     *,
@@ -97,6 +102,7 @@ def profile(
     max_error: float = DEFAULT_MAX_ERROR,
     seconds: float = DEFAULT_SECONDS,
     progress: Progress | None = None,
+    verilog: Sequence[str | os.PathLike[str]] = (),
 ) -> Profile:
     """Profile a compiled model or a program.
 
@@ -104,88 +110,75 @@ def profile(
     The `golden` backend gives accuracy alone.
     """
     config = check_options(backend, config)
+    refuse_verilog_without_hardware(backend, verilog)
     if inputs is None and backend == "golden":
         raise InputError("the golden model counts no cycles: give inputs, or use the cosim backend")
-    labels = _labels(model)
-    arrays = _zeros(model) if inputs is None else inputs
-    # Accuracy goes first: it is quick, and finds bad inputs before a long simulation.
-    accuracy: Sequence[TaskAccuracy] = ()
-    if inputs is not None:
-        (progress or Progress()).stage("Comparing each layer with float32")
-        if isinstance(model, Program):
-            accuracy = program_accuracy(model, inputs, config.l2_bytes)
-        else:
-            accuracy = model_accuracy(model, inputs, config.l2_bytes)
-    counters: Sequence[TaskCounters] = ()
-    name = None
-    if backend != "golden":
-        if len(labels) > config.log_depth:
+    for program in programs_of(model):
+        check_l2(program, config)
+        if backend == "cosim" and program.task_count > config.log_depth:
             raise InputError(
                 f"this configuration logs the counters of {config.log_depth} tasks, "
-                f"and there are {len(labels)}: use a larger preset"
+                f"and there are {program.task_count}: use a larger preset"
             )
-        options: dict[str, Any] = {"backend": backend, "simulator": simulator, "dram": dram}
+    follower = Follower(model, config.l2_bytes, compare=True, count_dropped=True)
+    # Accuracy goes first: it is quick, and finds bad inputs before a long simulation.
+    if inputs is not None:
+        (progress or Progress()).stage("Comparing each layer with float32")
+        follower.run(inputs)
+    counters: Sequence[TaskCounters] = ()
+    name = None
+    if backend == "cosim":
+        options: dict[str, Any] = {"simulator": simulator, "dram": dram, "verilog": verilog}
         options |= {"seconds": seconds, "progress": progress}
-        if isinstance(model, Program):
-            result = run(model, arrays, config, **options)
-        else:
-            with warnings.catch_warnings(action="ignore", category=OverflowWarning):
-                result = run_model(model, arrays, config, **options)
+        with warnings.catch_warnings(action="ignore", category=OverflowWarning):
+            warnings.simplefilter("ignore", InputWarning)
+            result = run_model(
+                model, _zeros(model) if inputs is None else inputs, config, **options
+            )
         counters, name = result.counters, result.simulator
 
     bandwidth = min((dram and dram.bytes_per_cycle) or config.bus_bytes, config.bus_bytes)
 
-    def layer(title: str, operator: str, tasks: Sequence[int]) -> Layer:
-        own = _sum([counters[task] for task in tasks]) if counters else None
+    def layer(title: str, operator: str, own: Sequence[Observation], of: Container[str]) -> Layer:
+        tasks = tuple(step.task for step in own if step.task is not None)
         return Layer(
             name=title,
             operator=operator,
-            tasks=tuple(tasks),
-            roles=tuple(dict.fromkeys(labels[task][2] for task in tasks)),
-            **(_speed(own, config, bandwidth) if own else {}),
-            **(_accuracy([accuracy[task] for task in tasks]) if accuracy else {}),
+            tasks=tasks,
+            roles=tuple(dict.fromkeys(step.role for step in own)),
+            **(_speed(_sum([counters[i] for i in tasks]), config, bandwidth) if counters else {}),
+            **({} if inputs is None else _accuracy(own, of)),
         )
 
-    members: dict[tuple[str, str], list[int]] = {}
-    for task, (node, operator, _) in enumerate(labels):
-        members.setdefault((node, operator), []).append(task)
-    layers = tuple(layer(*key, tasks) for key, tasks in members.items())
-    wrong = (
-        i for i, task in enumerate(accuracy) if task.saturated or (task.error or 0) > max_error
-    )
-    first = next(wrong, None)
+    steps = follower.steps
+    members: dict[tuple[str, str, bool], list[Observation]] = {}
+    for step in steps:
+        members.setdefault((step.node, step.operator, step.task is None), []).append(step)
+    tensors = {tensor.tensor: tensor for step in steps for tensor in step.errors}
+    layers = {key: layer(*key[:2], own, tensors) for key, own in members.items()}
+    wrong = next((step for step in steps if _goes_wrong(step, max_error)), None)
+    outputs = () if isinstance(model, Program) else model.interface.outputs
     return Profile(
-        layers=layers,
-        total=layer("total", "", range(len(labels))),
+        layers=tuple(layers.values()),
+        total=layer("total", "", steps, outputs),
         config=config,
         backend=backend,
         simulator=name,
         bytes_per_cycle=bandwidth,
-        first_wrong=next((layer for layer in layers if first in layer.tasks), None),
+        first_wrong=layers[wrong.node, wrong.operator, wrong.task is None] if wrong else None,
+        tensors=tuple(tensors.values()),
     )
 
 
-def _labels(model: "CompiledModel | Program") -> list[tuple[str, str, str]]:
-    """Each task's node, operator and role. The compiler leaves these in the programs it saves."""
-    if not isinstance(model, Program):
-        return [(task.node, task.operator, task.role) for task in model.placement.tasks]
-    try:
-        saved = model.metadata["compiler"]["tasks"]
-        labels = [(str(task["node"]), str(task["operator"]), str(task["role"])) for task in saved]
-    except (KeyError, TypeError):
-        labels = []
-    if len(labels) == model.task_count:
-        return labels
-    return [
-        (f"task {index}", "cores" if task.on_cores else "planar", "")
-        for index, task in enumerate(model.tasks())
-    ]
+def _goes_wrong(step: Observation, max_error: float) -> bool:
+    strays = any(tensor.error > max_error for tensor in step.errors)
+    return bool(step.saturated or step.overflowed or step.not_numbers or strays)
 
 
-def _zeros(model: "CompiledModel | Program") -> Inputs:
+def _zeros(model: Runnable) -> Inputs:
     if isinstance(model, Program):
         return [np.zeros(port.shape) for port in model.inputs]
-    return [np.zeros(model.source.shape(name) or ()) for name in model.source.inputs]
+    return [np.zeros(each.shape) for each in model.interface.inputs.values()]
 
 
 def _sum(counters: Sequence[TaskCounters]) -> TaskCounters:
@@ -194,6 +187,8 @@ def _sum(counters: Sequence[TaskCounters]) -> TaskCounters:
 
 
 def _speed(c: TaskCounters, config: Config, bandwidth: int) -> dict[str, Any]:
+    if not c.cycles:
+        return {"cycles": 0, "bound": "host"}
     read = c.descriptor_bytes + c.kernel_bytes + c.source_bytes
     lanes = config.cores * config.lanes
     waits = {
@@ -221,11 +216,14 @@ def _speed(c: TaskCounters, config: Config, bandwidth: int) -> dict[str, Any]:
     }
 
 
-def _accuracy(tasks: Sequence[TaskAccuracy]) -> dict[str, Any]:
-    last = next((task for task in reversed(tasks) if task.error is not None), tasks[-1])
+def _accuracy(steps: Sequence[Observation], tensors: Container[str]) -> dict[str, Any]:
+    """The error is that of the worst among `tensors`."""
+    compared = (each for step in steps for each in step.errors if each.tensor in tensors)
+    worst = max(compared, key=lambda each: each.error, default=None)
     return {
-        "error": last.error,
-        "largest_error": last.largest_error,
-        "saturated": sum(task.saturated for task in tasks),
-        "dropped": sum(task.dropped for task in tasks),
+        "error": worst and worst.error,
+        "largest_error": worst and worst.largest_error,
+        "saturated": sum(step.saturated for step in steps),
+        "overflowed": sum(step.overflowed + step.not_numbers for step in steps),
+        "dropped": sum(step.dropped for step in steps),
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from ane_compiler.errors import printable
+from ane_cosim.models.comparison import describe
 from ane_cosim.models.profiling import Layer, Profile
 from ane_cosim.models.roofline import Point, roofline_svg
 
@@ -19,6 +20,7 @@ _COLUMNS: dict[str, tuple[str, Callable[..., str]]] = {
     "bound by": ("bound", str),
     "error>": ("error", "{:.1e}".format),
     "saturated>": ("saturated", "{:,}".format),
+    "overflowed>": ("overflowed", "{:,}".format),
     "dropped>": ("dropped", "{:,}".format),
 }
 
@@ -55,30 +57,38 @@ def table(profile: Profile) -> tuple[list[str], list[list[str]]]:
 
 def findings(profile: Profile) -> list[str]:
     config, wrong = profile.config, profile.first_wrong
-    if not profile.layers:
-        return ["No node runs on the engine, so there is nothing to profile."]
     lines = ["Backend: the golden model; no hardware was simulated, so there are no cycles."]
-    if profile.simulator:
+    if not profile.total.tasks:
+        lines = ["Backend: onnxruntime alone; no node runs on the engine."]
+    elif profile.simulator:
         lines = [
             f"Backend: cosim on {profile.simulator}, {config.cores} x {config.lanes}, DRAM at "
             f"{profile.bytes_per_cycle} bytes a cycle; it matches the golden model bit for bit."
         ]
     if profile.total.saturated is None:
-        lines.append("Give inputs with -i to see errors, saturation and dropped products.")
+        lines.append(
+            "Give inputs with -i to see errors, saturation, overflow and dropped products."
+        )
     elif wrong:
         lines.append(f"First layer that goes wrong: {wrong.name!r}. {_diagnosis(wrong)}")
     elif profile.total.error is None:
-        lines.append("Nothing saturates. Profile the model itself to compare with float32.")
+        lines.append(
+            "Nothing saturates or overflows. Profile the model itself to compare with float32."
+        )
     else:
-        lines.append("No layer saturates or strays from float32.")
+        lines.append("No layer saturates, overflows or strays from float32.")
     return lines
 
 
 def _diagnosis(layer: Layer) -> str:
     if layer.saturated:
         return f"{layer.saturated:,} sums passed the accumulator's range; try --calibrate."
+    if layer.overflowed and not layer.tasks:
+        return f"It gives the engine {layer.overflowed:,} NaNs or values past FP16's range."
+    if layer.overflowed:
+        return f"{layer.overflowed:,} values overflow FP16; scale it down, or pin it with --host."
     if layer.error == float("inf"):
-        return "Its result overflows FP16; scale it down, and the next layer up."
+        return f"Its result {describe(layer.error)}."
     cause = (
         f", and {layer.dropped:,} products were dropped; try --calibrate" if layer.dropped else ""
     )

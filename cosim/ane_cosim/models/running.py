@@ -2,36 +2,29 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Literal
-
-import numpy as np
+from typing import Literal
 
 from ane_cosim.host import DramTiming
+from ane_cosim.models.following import Follower, Observation, Runnable
 from ane_cosim.progress import Progress
 from ane_cosim.runner import RunResult, check_l2, check_options, run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session
-from ane_golden import Machine, Program, place
+from ane_golden import InputError, Program
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
 
-if TYPE_CHECKING:
-    from ane_compiler import CompiledModel
-    from ane_compiler.stages import EngineStage
-
-Engine = Callable[["EngineStage", dict[str, Array]], Mapping[str, Array]]
-
-_LOWEST = float(np.finfo(np.float16).min)
+_NAMED_NODES = 5
 
 
 class OverflowWarning(RuntimeWarning):
-    """A run finished, but something in it left the accumulator's range or FP16's."""
+    """A run finished, but something in it left the accumulator's range or FP16's, or was NaN."""
 
 
 def run_model(
-    model: "CompiledModel",
+    model: Runnable,
     inputs: Inputs,
     config: Config | None = None,
     *,
@@ -43,45 +36,40 @@ def run_model(
     seconds: float = DEFAULT_SECONDS,
     progress: Progress | None = None,
     check: bool = True,
+    verilog: Sequence[str | os.PathLike[str]] = (),
 ) -> RunResult:
-    """As `ane_cosim.run`. Cycles and counters are those of all the model's programs together."""
+    """As `ane_cosim.run`, with an `OverflowWarning` that names each node or task that overflows.
+
+    Cycles and counters are those of all the model's programs together. `compare` checks the
+    outputs against onnxruntime's.
+    """
     config = check_options(backend, config, waves)
+    refuse_verilog_without_hardware(backend, verilog)
+    programs = programs_of(model)
+    for program in programs:
+        check_l2(program, config)
     results: list[RunResult] = []
-    saturated: list[int] = []
-    infinite: list[str] = []
     with (
-        Session(config, simulator=simulator, dram=dram, waves=waves, progress=progress)
+        Session(
+            config, simulator=simulator, dram=dram, waves=waves, progress=progress, verilog=verilog
+        )
         if backend == "cosim"
         else nullcontext()
     ) as session:
 
-        def execute(program: Program, arrays: Inputs) -> RunResult:
-            if session is None:
-                check_l2(program, config)
-                image = place(program, arrays)
-                tasks = Machine(config.l2_bytes).steps(image.memory, image.submission)
-                saturated.extend(task.saturated for task in tasks)
-                return RunResult(outputs=image.outputs(), backend=backend, config=config)
-            result = run_in(
-                session, program, arrays, cycle_limit=cycle_limit, seconds=seconds, check=check
-            )
-            # The hardware's log keeps only the last tasks of a long program.
-            saturated.extend([0] * (program.task_count - len(result.counters)))
-            saturated.extend(counters.saturated for counters in result.counters)
-            return result
+        def hardware(program: Program, arrays: Inputs) -> Mapping[str, Array]:
+            assert session is not None
+            limits = {"cycle_limit": cycle_limit, "seconds": seconds, "check": check}
+            results.append(run_in(session, program, arrays, **limits))  # type: ignore[arg-type]
+            return results[-1].outputs
 
-        def engine(stage: "EngineStage", arrays: dict[str, Array]) -> Mapping[str, Array]:
-            results.append(execute(stage.program, arrays))
-            written = results[-1].outputs
-            infinite.extend(name for name, array in written.items() if np.isinf(array).any())
-            return written
-
-        outputs = run_stages(model, inputs, engine)
-    _warn_of_overflow(model, saturated, [name for name in outputs if name in infinite])
+        (progress or Progress()).stage("Running the golden model")
+        follower = Follower(model, config.l2_bytes, engine=hardware if session else None)
+        outputs = follower.run(inputs)
+    for problem in _problems(follower.steps):
+        warnings.warn(f"{problem}; `anesim profile` shows every layer", OverflowWarning, 2)
     if not results:
-        return RunResult(outputs=outputs, backend="host", config=config)
-    if session is None:
-        return RunResult(outputs=outputs, backend=backend, config=config)
+        return RunResult(outputs=outputs, backend=backend if programs else "host", config=config)
     return RunResult(
         outputs=outputs,
         backend=backend,
@@ -95,34 +83,38 @@ def run_model(
     )
 
 
-def _warn_of_overflow(
-    model: "CompiledModel", saturated: Sequence[int], infinite: Sequence[str]
-) -> None:
-    tasks = zip(model.placement.tasks, saturated, strict=False)
-    if first := next((task for task, count in tasks if count), None):
-        problem = f"sums in node {first.node!r} passed the accumulator's range"
-    elif infinite:
-        problem = f"output {infinite[0]!r} holds infinities, as FP16 ends at 65504"
-    else:
-        return
-    warnings.warn(f"{problem}; `anesim profile` shows each layer's error", OverflowWarning, 3)
+def refuse_verilog_without_hardware(backend: str, verilog: Sequence[object]) -> None:
+    if verilog and backend == "golden":
+        raise InputError("the golden model runs no Verilog: use the cosim backend")
 
 
-def run_stages(model: "CompiledModel", inputs: Inputs, engine: Engine) -> dict[str, Array]:
-    """The model's outputs, with `engine` running each of its programs."""
-    from ane_compiler.compile import bind_inputs
-    from ane_compiler.host import run_on_host
-    from ane_compiler.stages import HostStage
+def programs_of(model: Runnable) -> list[Program]:
+    if isinstance(model, Program):
+        return [model]
+    return [stage.program for stage in model.stages if hasattr(stage, "program")]
 
-    values = bind_inputs(model.source, inputs)
-    for stage in model.stages:
-        if isinstance(stage, HostStage):
-            values |= run_on_host(model.source, stage.nodes, stage.outputs, values)
-            continue
-        arrays = {port.name: values[port.name] for port in stage.program.inputs}
-        for name in stage.masks & arrays.keys():
-            if arrays[name].dtype.kind == "f":
-                arrays[name] = np.maximum(arrays[name], _LOWEST)
-        for name, array in engine(stage, arrays).items():
-            values[name] = array.astype(bool) if model.source.dtype(name) == np.bool_ else array
-    return {name: values[name] for name in model.source.outputs}
+
+def _problems(steps: Sequence[Observation]) -> Iterator[str]:
+    """A line for each kind, in the order in which they first happen."""
+    kinds = {
+        "saturated": "sums passed the accumulator's range",
+        "overflowed": "values overflowed FP16, which ends at 65504,",
+        "not_numbers": "NaNs, which the engine reads as large numbers, arose",
+    }
+    places: dict[str, dict[str, str]] = {}
+    for step in steps:
+        for kind in kinds:
+            if getattr(step, kind):
+                places.setdefault(kind, {}).setdefault(step.node, _place(step))
+    for kind, found in places.items():
+        first, *later = found.values()
+        line = f"{kinds[kind]} in {first}"
+        if later:
+            line += f", and then in {', '.join(later[: _NAMED_NODES - 1])}"
+        yield line + (f" and {more} more" if (more := len(found) - _NAMED_NODES) > 0 else "")
+
+
+def _place(step: Observation) -> str:
+    if not step.role:
+        return step.node
+    return f"node {step.node!r} ({'on the host' if step.task is None else f'task {step.task}'})"

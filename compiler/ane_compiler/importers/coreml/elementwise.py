@@ -1,4 +1,4 @@
-"""Core ML's arithmetic, activations, reductions, casts and compressed weights."""
+"""Core ML's arithmetic, activations, reductions and casts."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ _UNARY = {
     **{name: name.title() for name in ("abs", "erf", "exp", "identity", "relu", "sigmoid")},
     **{name: name.title() for name in ("softplus", "sqrt", "tanh")},
     **{name: name.title() for name in ("ceil", "cos", "floor", "sign", "sin", "softsign", "tan")},
+    **{name: name.title() for name in ("acos", "asin", "atan", "atanh", "cosh", "round", "sinh")},
     "logical_not": "Not",
 }
 _BINARY = {
@@ -20,6 +21,7 @@ _BINARY = {
     "less_equal": "LessOrEqual",
     "logical_and": "And",
     "logical_or": "Or",
+    "logical_xor": "Xor",
     "maximum": "Max",
     "minimum": "Min",
     "real_div": "Div",
@@ -29,10 +31,14 @@ _WITH_PARAMETERS = {
     "leaky_relu": ("LeakyRelu", ["alpha"]),
     "sigmoid_hard": ("HardSigmoid", ["alpha", "beta"]),
     "softmax": ("Softmax", ["axis"]),
-    "thresholded_relu": ("ThresholdedRelu", ["alpha"]),
 }
 _REDUCTIONS = {
-    f"reduce_{name}": f"Reduce{name.title()}" for name in ["max", "mean", "min", "prod", "sum"]
+    **{f"reduce_{name}": f"Reduce{name.title()}" for name in ("max", "mean", "min", "prod", "sum")},
+    "reduce_l1_norm": "ReduceL1",
+    "reduce_l2_norm": "ReduceL2",
+    "reduce_log_sum": "ReduceLogSum",
+    "reduce_log_sum_exp": "ReduceLogSumExp",
+    "reduce_sum_square": "ReduceSumSquare",
 }
 
 
@@ -77,6 +83,44 @@ def _guarded(t: Translation, op: Any) -> str:
     if op.op_type == "log":
         return t.add("Log", x)
     return t.add("Reciprocal", t.add("Sqrt", x) if op.op_type == "rsqrt" else x)
+
+
+@translates("floor_div", "mod")
+def _floored_division(t: Translation, op: Any) -> str:
+    if dtype_of(op.outputs[0]).kind == "f":
+        quotient = t.add("Floor", t.add("Div", op.x, op.y))
+    else:
+        quotient = t.add("Div", t.add("Sub", op.x, t.add("Mod", op.x, op.y)), op.y)
+    return t.add("Sub", op.x, t.add("Mul", quotient, op.y)) if op.op_type == "mod" else quotient
+
+
+@translates("exp2")
+def _exp2(t: Translation, op: Any) -> str:
+    return t.add("Exp", t.add("Mul", op.x, np.log(2)))
+
+
+@translates("threshold")
+def _threshold(t: Translation, op: Any) -> str:
+    return t.add("Max", op.x, op.alpha)
+
+
+@translates("thresholded_relu")
+def _thresholded_relu(t: Translation, op: Any) -> str:
+    """Unlike ONNX's, it keeps a value equal to the threshold."""
+    below = np.nextafter(np.float32(t.value("alpha")), np.float32(-np.inf))
+    return t.add("ThresholdedRelu", op.x, alpha=float(below))
+
+
+@translates("softplus_parametric")
+def _softplus_parametric(t: Translation, op: Any) -> str:
+    alpha, beta = (t.add("Reshape", v, [-1] + [1] * (op.x.rank - 2)) for v in (op.alpha, op.beta))
+    return t.add("Mul", t.add("Softplus", t.add("Mul", op.x, beta)), alpha)
+
+
+@translates("cumsum")
+def _cumsum(t: Translation, op: Any) -> str:
+    flags = {name: int(t.value(name, False)) for name in ("exclusive", "reverse")}
+    return t.add("CumSum", op.x, t.value("axis", 0), **flags)
 
 
 @translates("square")
@@ -124,7 +168,9 @@ def _scaled_tanh(t: Translation, op: Any) -> str:
 
 @translates("select")
 def _select(t: Translation, op: Any) -> str:
-    return t.add("Where", op.cond, op.a, op.b)
+    if dtype_of(op.outputs[0]) != np.bool_:
+        return t.add("Where", op.cond, op.a, op.b)
+    return t.add("Or", t.add("And", op.cond, op.a), t.add("And", t.add("Not", op.cond), op.b))
 
 
 @translates("cast")
@@ -140,33 +186,3 @@ def _quantization(t: Translation, op: Any) -> str:
     )
     operator = f"{op.op_type.title()}Linear"
     return t.add(operator, op.input, op.scale, zero_point, axis=t.value("axis", 1))
-
-
-@translates("constexpr")
-def _compressed_weights(t: Translation, op: Any) -> list[str]:
-    """Expanded. 8-bit weights with a scale for each channel keep it, for the INT8 path."""
-    if linear := _as_linear_quantization(t, op):
-        return [linear]
-    values = op.materialized_val_inference()
-    return [t.tensor(value) for value in (values if len(op.outputs) > 1 else [values])]
-
-
-def _as_linear_quantization(t: Translation, op: Any) -> str | None:
-    if op.op_type == "constexpr_affine_dequantize":
-        data, scale, zero_point = op.quantized_data.val, op.scale.val, op.zero_point.val
-        axis = t.value("axis")
-    elif op.op_type == "constexpr_blockwise_shift_scale":
-        data, scale, zero_point = op.data.val, op.scale.val, op.offset.val if op.offset else 0
-        axis = int(np.argmax(np.shape(scale)))
-    else:
-        return None
-    if data is None or scale is None or zero_point is None or data.dtype not in (np.int8, np.uint8):
-        return None
-    scale, zero_point = (term.ravel() for term in np.broadcast_arrays(scale, zero_point))
-    if zero_point.dtype.kind == "f" or scale.size not in (1, data.shape[axis]):
-        return None
-    if op.op_type == "constexpr_blockwise_shift_scale" and scale.size != max(op.scale.shape):
-        return None
-    shape = () if scale.size == 1 else scale.shape
-    terms = scale.reshape(shape), zero_point.astype(data.dtype).reshape(shape)
-    return t.add("DequantizeLinear", data, *terms, axis=axis)

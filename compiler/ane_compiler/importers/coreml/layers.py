@@ -33,12 +33,35 @@ def _conv(t: Translation, op: Any) -> str:
     return t.add("Conv", op.x, op.weight, op.bias, group=t.value("groups", 1), **window)
 
 
-@translates("max_pool", "avg_pool")
+@translates("conv_transpose")
+def _conv_transpose(t: Translation, op: Any) -> str:
+    plane, kernel, result = (np.array(t.shape(v)[2:]) for v in (op.x, op.weight, op.outputs[0]))
+    strides, dilations = (t.value(name, [1] * len(plane)) for name in ("strides", "dilations"))
+    cropped = (plane - 1) * strides + (kernel - 1) * dilations + 1 - result
+    before = {
+        "custom": np.array(t.value("pad", [0] * 2 * len(plane))[0::2]),
+        "same": np.maximum(cropped, 0) // 2,
+    }.get(t.value("pad_type", "valid"), 0 * plane)
+    after = cropped - before
+    return t.add(
+        "ConvTranspose",
+        *(op.x, op.weight, op.bias),
+        group=t.value("groups", 1),
+        strides=strides,
+        dilations=dilations,
+        pads=[*before.tolist(), *np.maximum(after, 0).tolist()],
+        output_padding=np.maximum(-after, 0).tolist(),
+    )
+
+
+@translates("max_pool", "avg_pool", "l2_pool")
 def _pool(t: Translation, op: Any) -> str:
     window = _window(t, op)
     window |= {"kernel_shape": t.value("kernel_sizes"), "ceil_mode": int(t.value("ceil_mode", 0))}
     if op.op_type == "max_pool":
         return t.add("MaxPool", op.x, **window)
+    if op.op_type == "l2_pool":
+        return t.add("LpPool", op.x, p=2, **window)
     included = int(not t.value("exclude_padding_from_average", False))
     return t.add("AveragePool", op.x, count_include_pad=included, **window)
 
@@ -78,7 +101,7 @@ def _einsum(t: Translation, op: Any) -> str:
 def _attention(t: Translation, op: Any) -> str:
     depth = op.query.shape[-1]
     if not isinstance(depth, int | np.integer):
-        raise Untranslatable("the package leaves the size of its heads free")
+        raise Untranslatable("the size of its heads depends on the data")
     scores = t.add("Mul", t.add("MatMul", op.query, _swapped(t, op.key)), float(depth) ** -0.5)
     if (mask := op.attn_mask) is not None:
         boolean = mask.dtype.__name__ == "bool"
@@ -116,3 +139,21 @@ def _layer_norm(t: Translation, op: Any) -> str:
             shape = [size if axis in axes else 1 for axis, size in enumerate(op.x.shape)]
             result = t.add(operator, result, t.add("Reshape", weights, shape))
     return result
+
+
+@translates("l2_norm")
+def _l2_norm(t: Translation, op: Any) -> str:
+    squares = t.add("ReduceSum", t.add("Mul", op.x, op.x), [-3, -2, -1])
+    return t.add("Div", op.x, t.add("Sqrt", t.add("Add", squares, t.value("epsilon", 1e-6))))
+
+
+@translates("local_response_norm")
+def _local_response_norm(t: Translation, op: Any) -> str:
+    """As a pool along the channels, since onnxruntime's LRN takes only odd sizes and four axes."""
+    size, (batch, channels, *_) = t.value("size"), t.shape(op.x)
+    squares = t.add("Reshape", t.add("Mul", op.x, op.x), [batch, 1, channels, -1])
+    window = {"kernel_shape": [size, 1], "pads": [size // 2, 0, (size - 1) // 2, 0]}
+    means = t.add("AveragePool", squares, count_include_pad=1, **window)
+    scaled = t.add("Mul", t.add("Reshape", means, t.shape(op.x)), t.value("alpha", 1e-4))
+    base = t.add("Add", scaled, t.value("k", 1.0))
+    return t.add("Mul", op.x, t.add("Pow", base, -t.value("beta", 0.75)))
