@@ -104,7 +104,7 @@ class WeightFormat:
             spare = junk.bytes(70)[: junk.choice([0, 0, 0, 1, 7, 70])] if junk else b""
             return self._write_sparse(flat, spare)
         if self._indexed:
-            spare_index = [junk.integers(PALETTE_ENTRIES) if junk else 0] * (len(flat) % 2)
+            spare_index = np.full(len(flat) % 2, junk.integers(PALETTE_ENTRIES) if junk else 0)
             indices = np.append(np.searchsorted(palette, flat), spare_index).astype(np.uint8)
             return bytes(indices[::2] | indices[1::2] << PALETTE_INDEX_BITS)
         return flat.tobytes()

@@ -2,17 +2,19 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 
-from ane_golden import Format, Machine, place
+from ane_golden import Format, Generation, Machine, place
 from ane_golden.coefficients import channel_map
 from ane_golden.fp16 import operand, round_fp16
 from ane_golden.generator import Feature, random_case, random_table
 
 TWO = Fraction(2)
 INF = math.inf
+SEEDS = 60
 
 
 def sign(x):
@@ -60,33 +62,48 @@ def fp16(x):
     return int(np.float16(float(x) + 0.0).view("u2"))
 
 
+def half(x):
+    """Rounded, and read again as an operand."""
+    return value(fp16(x))
+
+
+def single(bits):
+    field, fraction = bits >> 23 & 255, bits & 0x7FFFFF
+    magnitude = (fraction + 2**23 * (field > 0)) * TWO ** (max(field, 1) - 150)
+    return -magnitude if bits >> 31 else magnitude
+
+
 def table_output(words, y):
     x = signed = true_value(y)
-    shape, symmetry, k = words[42] & 31, words[42] & 0xE0, words[41]
+    shape, symmetry, k = words[42] & 31, words[42] & 0xE0, (words[41] ^ 0x8000) - 0x8000
     if symmetry == 0xC0 and x < 0:
         return 0
     x = abs(x) if symmetry in (0x20, 0x60) else x
     low, high, low_output, high_output = map(true_value, words[:4])
 
-    def lerp(u):
-        here, there = value(words[4 + math.floor(u)]), value(words[5 + math.floor(u)])
-        return here + u % 1 * (there - here)
+    def lerp(u, downwards=False):
+        near = math.ceil(u) if downwards else math.floor(u)
+        a, b = value(words[4 + near]), value(words[4 + near + (-1 if downwards else 1)])
+        return half(a + half(abs(u - near) * half(b - a)))
 
     if x <= low:
         result = low_output
     elif x >= high:
         result = high_output
     elif shape <= 2:
-        u = x * 2**k + 16 * shape
-        line = 37 if u < 0 else 39
-        result = lerp(u) if 0 <= u < 32 else value(words[line]) * x + value(words[line + 1])
+        u = x * TWO**k + 16 * shape
+        line = 37 if u < 0 or (u == 0 and x < 0) else 39 if u >= 32 else None
+        result = half(value(words[line]) * x) + value(words[line + 1]) if line else lerp(u, x < 0)
+    elif shape <= 4:
+        result = x % 1 if shape == 3 else Fraction(math.floor(x))
     elif shape == 10:
         result = lerp(32 * (x % 1)) * TWO ** math.floor(x)
     elif x <= 0:
         result = low_output
-    elif shape == 7:
+    elif shape in (7, 9):
         q = log2_floor(x) + 1
-        result = lerp((x / TWO**q - Fraction(1, 2)) * 2**k) / TWO**q
+        sample = lerp((x / TWO**q - Fraction(1, 2)) * 2**k)
+        result = sample / TWO**q if shape == 7 else sample + q
     else:
         q = (log2_floor(x) + 1) // 2
         result = lerp(x / TWO ** (2 * q) * 2**k) * TWO ** (q if shape == 5 else -q)
@@ -97,12 +114,62 @@ def number(element):
     return value(int(element.view("u2"))) if element.dtype.kind == "f" else Fraction(int(element))
 
 
-def reader(tensor, array, relu):
-    def read(*index):
-        x = number(array[tuple(i % n for i, n in zip(index, array.shape, strict=True))])
-        return max(x - tensor.zero_point, 0) if relu else x - tensor.zero_point
+def element(task, role, in_l2, state, index):
+    """One element of a tensor in memory, by the address formula."""
+    dram, l2, bars = state
+
+    def field(name):
+        return getattr(task, name.format(role))
+
+    where = "l2_{}" if in_l2 else "dma_{}"
+    fp32 = field("{}_fp32") and not in_l2
+    dtype = np.dtype("<f4" if fp32 else ["u1", "i1", "<f2"][field("{}_format")])
+    together = task.result_interleave if role == "result" else task.source_interleave
+    together = 1 if in_l2 else (role == "source2" and task.source2_interleave) or together
+    own = "cores_transposed" if task.task_type == 0 else "planar_transposed"
+    g, c, y, x = index
+    c, x = (x, c) if field(own if role == "result" else "{}_transposed") else (c, x)
+    x += task.pixel_offset if role == "result" and not in_l2 else 0
+    address = field(where + "_base") + dtype.itemsize * (x * together + c % together)
+    for axis, at in (("group", g), ("channel", c // together), ("row", y)):
+        address += at * field(f"{where}_{axis}_stride")
+    if in_l2:
+        return l2[address if task.flat_l2 else address % 2**21 :][: dtype.itemsize].view(dtype)[0]
+    return dram[address + bars[field("{}_bar")] :][: dtype.itemsize].view(dtype)[0]
+
+
+def zero_point(task, role):
+    format, byte = getattr(task, f"{role}_format"), getattr(task, f"{role}_zero_point")
+    return [byte, (byte ^ 128) - 128, 0][format]
+
+
+def reader(task, role, state, chained):
+    mode = getattr(task, f"{role}_mode")
+
+    def read(g, c, y, x):
+        c, row, x = (
+            0 if getattr(task, f"{role}_broadcast_{axis}") else at
+            for axis, at in zip("chw", (c, y, x), strict=True)
+        )
+        index = (g, c, y if role == "source2" and task.task_type == 4 else row, x)
+        if mode == 3:
+            a = value(chained(*index))
+        elif (stored := element(task, role, mode == 0, state, index)).dtype == np.float32:
+            a = half(single(int(stored.view("u4"))))
+        else:
+            a = number(stored) - zero_point(task, role)
+        return max(a, 0) if getattr(task, f"{role}_relu") else a
 
     return read
+
+
+def padded(task, source, g, c, row, column):
+    if task.padding_mode == 2:
+        row, column = min(max(row, 0), task.in_height - 1), min(max(column, 0), task.in_width - 1)
+    if 0 <= row < task.in_height and 0 <= column < task.in_width:
+        return source(g, c, row, column)
+    never_wins = task.op_mode == 3 if task.task_type == 0 else task.padding_mode == 1
+    return value(0xFFFF) if never_wins else 0
 
 
 def scaled(x, scale):
@@ -111,24 +178,28 @@ def scaled(x, scale):
 
 def core_output(task, coefficients, source, g, c, y, x):
     sy, sx, (_, _, inputs, kh, kw) = task.stride_y, task.stride_x, task.kernel_shape
+    if not task.kernel_mode and not task.nominal_taps:
+        kh, kw = kh + -kh % sy, kw + -kw % sx
+    (y, oy), (x, ox) = divmod(y, task.upsample_y), divmod(x, task.upsample_x)
+    k = (c * task.upsample_y + oy) * task.upsample_x + ox
     taps = sorted(np.ndindex(kh, kw), key=lambda t: (t[0] % sy, t[1] % sx, t))
     pairs = []
     for i in range(inputs):
         for ky, kx in taps:
             row, column = y * sy + ky - task.pad_y, x * sx + kx - task.pad_x
-            a = value(0xFFFF) if task.op_mode == 3 else 0
-            if 0 <= row < task.in_height and 0 <= column < task.in_width:
-                a = source(g, c * inputs * task.unicast + i, row, column)
+            a = padded(task, source, g, c * inputs * task.unicast + i, row, column)
             pairs.append(
-                (a, 1 if task.kernel_mode else number(coefficients.weights[g, c, i, ky, kx]))
+                (a, 1 if task.kernel_mode else number(coefficients.all_taps[g, k, i, ky, kx]))
             )
 
-    scale = number(coefficients.scales[g, c]) if task.channel_scales else value(task.post_scale)
-    if task.op_mode:
+    scale = number(coefficients.scales[g, k]) if task.channel_scales else value(task.post_scale)
+    if task.op_mode == 2:
+        total = pairs[0][0] * pairs[1][0]
+    elif task.op_mode:
         total = true_value(fp16(max(a for a, _ in pairs) + value(task.acc_bias)))
     else:
         total, limit = 0, 2**31 if task.integer_mode else 2**15
-        bias = number(coefficients.biases[g, c]) if task.bias_mode else 0
+        bias = number(coefficients.biases[g, k]) if task.bias_mode else 0
         for a, w in [(bias, 1), (value(task.acc_bias), 1), *pairs]:
             term = a * w
             if not task.integer_mode:
@@ -144,9 +215,20 @@ def core_output(task, coefficients, source, g, c, y, x):
     return 0 if task.nonlinear_mode and bits >> 15 else bits
 
 
+def constant(task, name):
+    return single(getattr(task, f"{name}32")) if task.fp32_constants else value(getattr(task, name))
+
+
 def planar_term(task, first, second, index, rounded):
-    g, c, *_ = index
-    a = first(*index) * (-1 if task.negate_source1 else 1)
+    g, c, y, x = index
+    if task.task_type == 1:
+        y, x = y * task.stride_y - task.pad_y, x * task.stride_x - task.pad_x
+        window = np.ndindex(task.kernel_height, task.kernel_width)
+        a = max(padded(task, first, g, c, y + ky, x + kx) for ky, kx in window)
+    else:
+        a = first(*index)
+    a = a if task.pre_scale == 0x3C00 else half(a * value(task.pre_scale))
+    a = -a if task.negate_source1 else a
     b = 0
     if task.second_operand:
         b = second(g, c, 0, 0) if task.task_type == 4 else second(*index)
@@ -156,7 +238,7 @@ def planar_term(task, first, second, index, rounded):
         term = rounded(term * term)
     if task.task_type == 4:
         term = rounded(term * second(g, c, 1, 0))
-    return rounded(term * value(task.planar_scale))
+    return rounded(term * constant(task, "planar_scale"))
 
 
 def rectified(task, x):
@@ -169,18 +251,17 @@ def fixed(x, integer_bits):
 
 
 def planar_output(task, first, second, *index):
-    bias = value(task.planar_bias)
+    bias = fixed(constant(task, "planar_bias"), 40)
     if not task.reduces:
-        term = planar_term(task, first, second, index, lambda x: value(fp16(x)))
-        return fp16(rectified(task, term + bias))
+        bits = fp16(rectified(task, planar_term(task, first, second, index, half) + bias))
+        return 0x3C00 if bits and task.not_zero else bits
     terms = (
         planar_term(task, first, second, (*index[:2], *at), lambda x: significant(x, 17, away))
         for at in np.ndindex(task.out_shape[2:])
     )
     total = (max if task.reduction else sum)(rectified(task, fixed(t, 40) + bias) for t in terms)
-    scale = Fraction(float(np.uint32(task.final_scale).view("f4")))
-    v = fixed(significant(total, 24, chop) * scale, 52) + value(task.epsilon)
-    v = significant(v, 24, chop)
+    v = fixed(significant(total, 24, chop) * single(task.final_scale), 52)
+    v = significant(v + fixed(constant(task, "epsilon"), 52), 24, chop)
     if task.final_function == 0:
         return fp16(v)
     if v == 0 or task.final_function == 1:
@@ -188,43 +269,57 @@ def planar_output(task, first, second, *index):
     return fp16(Fraction(math.isqrt(math.floor(2**200 / v)), 2**100)) if v > 0 else 0
 
 
-def check_case(case):
-    image, machine = place(case.program, case.inputs), Machine(16 << 10)
-    memory, l2 = image.memory.copy(), machine.l2.copy()
-    bars, random = image.submission.bars, np.random.default_rng(0)
-
-    def source(tensor, relu):
-        array = tensor.view(l2) if tensor.in_l2 else tensor.view(memory.data, bars[tensor.bar])
-        return reader(tensor, array, relu)
-
+def check_case(case, l2_bytes=16 << 10):
+    """Compare some elements of each result, where the address formula says that they are."""
+    image, machine = place(case.program, case.inputs), Machine(l2_bytes)
+    after = image.memory.data, machine.l2, image.submission.bars
+    before, output = (after[0].copy(), after[1].copy(), after[2]), None
+    random = np.random.default_rng(0)
     for run in machine.steps(image.memory, image.submission):
-        task, result = run.task, run.task.result
-        first = source(task.source1, task.source1_relu)
-        second = source(task.source2, task.source2_relu) if task.has_source2 else None
-        for flat in random.permutation(result.size)[:12]:
-            index = tuple(map(int, np.unravel_index(flat, result.shape)))
-            if task.on_cores:
-                bits = core_output(task, run.coefficients, first, *index)
+        task = run.task
+        first, second = (reader(task, role, before, output) for role in ("source1", "source2"))
+        if task.on_cores:
+            output = partial(core_output, task, run.coefficients, first)
+        else:
+            output = partial(planar_output, task, first, second)
+        for flat in random.permutation(run.result.size)[: 0 if task.result_mode == 3 else 10]:
+            index = tuple(map(int, np.unravel_index(flat, run.result.shape)))
+            bits, stored = (
+                output(*index),
+                element(task, "result", not task.result_mode, after, index),
+            )
+            if task.result_format == Format.FP16:
+                expected = np.uint16(bits).view("f2").astype(stored.dtype)
             else:
-                bits = planar_output(task, first, second, *index)
-            if result.format == Format.FP16:
-                assert int(run.result[index].view("u2")) == bits, (run.index, index, task)
-            else:
-                limits, whole = np.iinfo(result.dtype), away(value(bits)) + result.zero_point
-                assert run.result[index] == min(max(whole, limits.min), limits.max), (index, task)
-        memory, l2 = image.memory.copy(), machine.l2.copy()
+                limits, whole = (
+                    np.iinfo(stored.dtype),
+                    away(value(bits)) + zero_point(task, "result"),
+                )
+                expected = stored.dtype.type(min(max(whole, limits.min), limits.max))
+            assert stored.tobytes() == expected.tobytes(), (case.program.metadata, run.index, index)
+        before = after[0].copy(), after[1].copy(), after[2]
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_random_programs(batch):
-    for seed in range(60 * batch, 60 * batch + 60):
-        check_case(random_case(seed, max_operations=2000, max_elements=200, kmem_bytes=256))
+@pytest.mark.filterwarnings("ignore::ane_golden.InputWarning")
+@pytest.mark.parametrize("l2_bytes", [16 << 10, 3 << 20])
+@pytest.mark.parametrize("generation", list(Generation))
+def test_random_programs(generation, l2_bytes):
+    bounds = {"max_operations": 2000, "max_elements": 200, "kmem_bytes": 256, "l2_bytes": l2_bytes}
+    for seed in range(l2_bytes, l2_bytes + SEEDS):
+        check_case(random_case(seed, generation=generation, **bounds), l2_bytes)
 
 
-def test_random_reductions():
-    features = Feature.REDUCTION | Feature.HOSTILE_DATA
-    for seed in range(150):
-        check_case(random_case(seed, features=features, max_steps=1, max_elements=60))
+@pytest.mark.filterwarnings("ignore::ane_golden.InputWarning")
+@pytest.mark.parametrize("kind", [Feature.REDUCTION, Feature.ELEMENTWISE])
+def test_random_planar_constants(kind):
+    features = kind | Feature.HOSTILE_DATA | Feature.PRE_SCALE
+    for seed in range(2 * SEEDS):
+        generation = Generation(seed % 2)
+        check_case(
+            random_case(
+                seed, features=features, max_steps=1, max_elements=60, generation=generation
+            )
+        )
 
 
 def test_random_tables():
@@ -232,6 +327,10 @@ def test_random_tables():
     for _ in range(150):
         table = random_table(random)
         inputs = round_fp16(operand(random.integers(1 << 16, size=80)))
+        on_samples = round_fp16(np.arange(-33, 34, 3) * 0.5 ** min(table.k, 6))
+        inputs = np.concatenate(
+            [inputs, on_samples, round_fp16([-32, -16] * np.array(0.5**table.k))]
+        )
         inputs = np.concatenate([inputs, round_fp16(operand(table.words[:2])), [0, 1, 0x8001]])
         expected = [table_output(table.words.tolist(), bits) for bits in inputs.tolist()]
         assert table(inputs).tolist() == expected, table.words

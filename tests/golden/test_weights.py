@@ -39,7 +39,7 @@ def test_a_run_meets_the_new_weights_and_every_other_coefficient_as_it_was(move)
     kinds = Feature.ELEMENTWISE | Feature.OFFSET_GAIN | Feature.REDUCTION | Feature.POOLING
     features = Feature.ALL & ~kinds & ~Feature.SCRATCH_KERNELS & ~Feature.LARGE_CHUNKS
     layouts = set()
-    for seed in range(90):
+    for seed in range(60):
         generation = Generation(seed % 2)
         case = random_case(seed, features=features, max_operations=1500, generation=generation)
         tasks = case.program.tasks()

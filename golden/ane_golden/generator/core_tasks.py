@@ -116,7 +116,6 @@ def _options(
     space: Workspace, kind: Feature, geometry: Geometry, integer: bool, weights: Format
 ) -> CoreOptions:
     options = CoreOptions(
-        **geometry.options(space, kind),
         upsample=geometry.upsample,
         source_relu=space.chance(0.12),
         acc_bias=0 if integer or kind == Feature.PRODUCT else space.scalar(0, 0.25),
@@ -125,6 +124,7 @@ def _options(
         activation="relu" if space.chance(0.2) else None,
         strided=space.m4 and space.chance(0.4),
     )
+    options.update(geometry.options(space, kind))  # type: ignore[typeddict-item]
     if (integer or weights != Format.FP16) and space.chance(0.85):
         # Bring typical sums back to about the range of the source.
         shift = int(log2(geometry.terms) / 2) + _WEIGHT_BITS * (weights != Format.FP16)

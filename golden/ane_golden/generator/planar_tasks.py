@@ -101,6 +101,7 @@ def _options(space: Workspace, kind: Feature, binary: bool) -> PlanarOptions:
     prescaled = not space.m4 and space.uses(Feature.PRE_SCALE, 0.3)
     return PlanarOptions(
         **_common_options(space, kind),
+        keep_b=None,
         op=any_op if binary else pick(space.random, with_zero),
         pre_scale=space.scalar(-1, 0.8) if prescaled else 1,
         relu_b=space.chance(0.12),
