@@ -20,7 +20,7 @@ from ane_golden.regmap.modes import (
 
 SHAPE_BITS = 5
 LINEAR_SHAPES = (TableShape.POSITIVE, TableShape.CENTRED, TableShape.NEGATIVE)
-_UNSAMPLED_SHAPES = (TableShape.FRACTION, TableShape.FLOOR)
+UNSAMPLED_SHAPES = (TableShape.FRACTION, TableShape.FLOOR)
 _POSITIVE_SHAPES = (TableShape.SQRT, TableShape.RSQRT, TableShape.RECIPROCAL, TableShape.LOG2)
 _EVERY_INPUT = 1 << 16
 
@@ -89,7 +89,7 @@ class Table:
             return "low clamp", None, None
         if x >= high:
             return "high clamp", None, None
-        if self.shape in _UNSAMPLED_SHAPES:
+        if self.shape in UNSAMPLED_SHAPES:
             return self.shape.name.lower(), None, None
         position = self._position(x)[0]
         for name, region in zip(("left", "right"), self._beyond(x, position), strict=True):
@@ -141,7 +141,7 @@ class Table:
         return mantissa * (1 + odd) * 2.0**self.k, sign * half
 
     def _unclamped(self, x: Values) -> Values:
-        if self.shape in _UNSAMPLED_SHAPES:
+        if self.shape in UNSAMPLED_SHAPES:
             return np.floor(x) if self.shape == TableShape.FLOOR else x - np.floor(x)
         position, power = self._position(x)
         downwards = (x < 0) & (self.shape in LINEAR_SHAPES)  # exp2 interpolates in x - floor(x)

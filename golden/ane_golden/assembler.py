@@ -17,7 +17,14 @@ from ane_golden.errors import InputError, TaskFault
 from ane_golden.m4.decoder import decode_task
 from ane_golden.m4.encoder import encode_task, link_tasks
 from ane_golden.program import CONSTANT_BAR, FIRST_PORT_BAR, SCRATCH_BAR, Port, Program
-from ane_golden.regmap.modes import BAR_COUNT, DMA_ALIGNMENT, INTERLEAVES, Format, Generation
+from ane_golden.regmap.modes import (
+    BAR_COUNT,
+    DMA_ALIGNMENT,
+    FP16_ONE,
+    INTERLEAVES,
+    Format,
+    Generation,
+)
 from ane_golden.task import Task
 from ane_golden.tensor import Shape, Strides, Tensor, align
 
@@ -139,7 +146,12 @@ class Assembler:
         return self._constant_offsets[digest]
 
     def add(self, task: Task) -> Task:
-        """Append a task, refusing one that the engine would."""
+        """Append a task, refusing one that the engine would.
+
+        A planar task that leaves `pre_scale` at 0 gets 1.0. To multiply by zero, give -0: 0x8000.
+        """
+        if not task.on_cores and not task.pre_scale:
+            task = task.replace(pre_scale=FP16_ONE)
         try:
             check_task(task)
             check_chain(self.tasks[-1] if self.tasks else None, task, last=False)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from ane_golden.activation import Table
 from ane_golden.addressing import with_blocks, with_constant_blocks
-from ane_golden.assembler import Assembler, as_nchw, check_options
+from ane_golden.assembler import as_nchw
 from ane_golden.checks import check_modes, check_size
 from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
-from ane_golden.conversions import single_bits, stored_as, stored_scale, warn_of_nans
+from ane_golden.conversions import stored_as, stored_scale, warn_of_nans
 from ane_golden.core_options import (
     Activation,
     CoreOptions,
@@ -21,33 +21,22 @@ from ane_golden.core_options import (
     core_task,
     log2_up,
     prescaled,
-    window_fields,
 )
 from ane_golden.errors import InputError
 from ane_golden.fp16 import Array
-from ane_golden.planar_options import (
-    PlanarOptions,
-    PoolOptions,
-    constant_field,
-    one_source_task,
-    with_operation,
-)
+from ane_golden.planar_builder import PlanarBuilder, PlanarOptions, PoolOptions
 from ane_golden.program import CONSTANT_BAR, SCRATCH_BAR
 from ane_golden.regmap.modes import (
     DMA_ALIGNMENT,
     INTERLEAVES,
     LOGICAL_CORES,
     PALETTE_INDEX_BITS,
-    FinalFunction,
     Format,
     Generation,
     OpMode,
-    Padding,
-    Reduction,
-    TaskType,
 )
 from ane_golden.task import Task
-from ane_golden.tensor import DTYPES, Shape, Tensor, align
+from ane_golden.tensor import DTYPES, Tensor, align
 
 __all__ = [
     "Activation",
@@ -61,7 +50,7 @@ __all__ = [
 ]
 
 
-class Builder(Assembler):
+class Builder(PlanarBuilder):
     """Each method appends one task, sized by its result, and returns it.
 
     A source axis of length 1 is broadcast. With `junk`, the coefficient bytes that the engine
@@ -218,75 +207,6 @@ class Builder(Assembler):
         task, own_tables = _window_task(source, result, (1, 1), 2, options)
         task = task.replace(op_mode=OpMode.PRODUCT, product=1)
         return self._add_core_task(task, own_tables, options)
-
-    def pool(
-        self, source: Tensor, result: Tensor, window: int | Pair, **options: Unpack[PoolOptions]
-    ) -> Task:
-        """The maximum over a window, on the planar engine, which is where Apple takes it."""
-        check_options(options, PoolOptions.__annotations__)
-        options.setdefault("padding_mode", Padding.LOWEST)
-        in_shape = (*result.shape[:2], *as_nchw(options.get("in_shape", source.shape))[2:])
-        task = one_source_task(source, in_shape, result, result.shape, options, self.generation)
-        fields = window_fields(as_pair(window, "window"), options)
-        return self.add(
-            task.replace(task_type=TaskType.POOL, reduction=Reduction.MAXIMUM, **fields)
-        )
-
-    def elementwise(
-        self, a: Tensor, b: Tensor | None, result: Tensor, **options: Unpack[PlanarOptions]
-    ) -> Task:
-        """`op(a, b) * scale + bias`, where a missing `b` is 0."""
-        kind = TaskType.UNARY if b is None else TaskType.BINARY
-        return self.add(self._planar_task(kind, a, b, result, result.shape, options))
-
-    def offset_gain(
-        self, a: Tensor, rows: Tensor, result: Tensor, **options: Unpack[PlanarOptions]
-    ) -> Task:
-        """`op(a, offset) * gain`, where `rows` is `[groups, channels, 2, 1]`: offsets, gains."""
-        if rows.shape[2:] != (2, 1):
-            raise InputError(f"offsets and gains need shape (G, C, 2, 1), not {rows.shape}")
-        kind = TaskType.OFFSET_GAIN
-        return self.add(self._planar_task(kind, a, rows, result, result.shape, options))
-
-    def reduce(
-        self,
-        a: Tensor,
-        b: Tensor | None,
-        result: Tensor,
-        *,
-        reduction: Reduction = Reduction.SUM,
-        final_scale: float = 1.0,
-        epsilon: float = 0.0,
-        final_function: FinalFunction = FinalFunction.NONE,
-        **options: Unpack[PlanarOptions],
-    ) -> Task:
-        """As `elementwise`, then reduce over rows and columns to `[groups, channels, 1, 1]`."""
-        if result.shape[2:] != (1, 1):
-            raise InputError(f"a reduction's result needs shape (G, C, 1, 1), not {result.shape}")
-        rows, columns = (max(a.shape[axis], (b or a).shape[axis]) for axis in (2, 3))
-        kind = TaskType.REDUCE_UNARY if b is None else TaskType.REDUCE_BINARY
-        task = self._planar_task(kind, a, b, result, (*result.shape[:2], rows, columns), options)
-        return self.add(
-            task.replace(
-                reduction=reduction,
-                final_scale=single_bits(final_scale, "final_scale"),
-                final_function=final_function,
-                **constant_field("epsilon", epsilon, "epsilon", self.generation),
-            )
-        )
-
-    def _planar_task(
-        self,
-        kind: TaskType,
-        a: Tensor,
-        b: Tensor | None,
-        result: Tensor,
-        shape: Shape,
-        options: PlanarOptions,
-    ) -> Task:
-        check_options(options, PlanarOptions.__annotations__)
-        task = one_source_task(a, shape, result, shape, options, self.generation)
-        return with_operation(task, kind, b, options)
 
     def _convolve_stored(
         self,

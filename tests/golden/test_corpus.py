@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pytest
 
+from ane_cosim.corpus.references import Reference
 from ane_golden import (
     Builder,
     Machine,
@@ -73,6 +74,18 @@ def test_apple_programs_give_their_results_wherever_they_are_placed(corpus):
             assert (np.abs(result - data["ideal"]) <= data["tolerance"]).all(), name
 
 
+def test_the_further_programs_give_their_results(corpus):
+    """Those with four million elements a tensor are left to `make corpus`, but for one."""
+    paths = [
+        path for path in sorted((corpus / "more").iterdir()) if path.suffix in (".anec", ".hwx")
+    ]
+    paths = [path for path in paths if not path.stem.startswith("eiln") or path.stem == "eiln_sub"]
+    assert len(paths) >= 22
+    for path in paths:
+        reference = Reference.load(path)
+        reference.check(run_program(reference.program, reference.inputs))
+
+
 def test_packing_and_encoding_reproduce_apples_layout(corpus):
     for name, program, inputs, _ in programs(corpus):
         image = place(program, inputs)
@@ -110,7 +123,7 @@ def test_containers(corpus, name, inputs, expected):
 
 def test_a_real_container_for_another_chip_is_refused(corpus):
     data = bytearray((corpus / "containers/conv.hwx").read_bytes())
-    struct.pack_into("<I", data, 8, 7)
+    struct.pack_into("<I", data, 8, 5)
     with pytest.raises(ProgramError, match="another chip"):
         parse_program(bytes(data))
 

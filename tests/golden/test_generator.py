@@ -124,7 +124,9 @@ def test_results_depend_on_neither_placement_nor_earlier_state():
         case = random_case(seed)
         used.l2[:] = random.integers(256, size=L2_BYTES)
         first, first_runs = finished(case)
-        saved = type(case)(parse_program(write_anec(case.program)), case.inputs)
+        saved, m4 = case, case.program.generation == Generation.M4
+        if not m4:  # an .hwx file holds fewer kinds of port than the generator uses
+            saved = type(case)(parse_program(write_anec(case.program)), case.inputs)
         second, second_runs = finished(saved, used, base=0xFF00_0000, guard=0, seed=seed)
         assert saved.program == case.program
         for one, other in zip(first_runs, second_runs, strict=True):

@@ -100,7 +100,7 @@ def test_upsampling_with_repeated_edges_is_a_bilinear_resize():
         expected = np.apply_along_axis(
             lambda line, at=places: np.interp(at, range(len(line)), line), axis, expected
         )
-    np.testing.assert_array_equal(only_output(builder, x), expected + [[[1]], [[2]]])
+    np.testing.assert_array_equal(only_output(builder, x), expected + np.reshape([1, 2], (2, 1, 1)))
     assert (task.out_shape, task.macs) == ((1, 2, 4, 5), 2 * 8 * 10 * 9)
     (run,), _ = runs_of(builder, x)
     assert run.terms(0, 1, 3, 4)[-1].total == run.result[0, 1, 3, 4] * 2.0**16
@@ -192,6 +192,13 @@ def test_each_generation_refuses_the_others_modes_by_name():
         builder = Builder(generation=generation)
         with pytest.raises(InputError, match=message):
             builder.elementwise(builder.input("x", [1]), None, builder.output("y", [1]), **options)
+
+
+def test_a_task_made_by_hand_needs_no_pre_scale_and_the_builder_can_still_give_zero():
+    builder = Builder()
+    x, y = builder.input("x", [1]), builder.output("y", [1])
+    builder.add(builder.elementwise(x, None, y, pre_scale=0).replace(pre_scale=0))
+    assert [run.result.item() for run in runs_of(builder, [3])[0]] == [0, 3]
 
 
 def test_an_overflow_on_the_way_is_counted_though_the_result_is_finite():

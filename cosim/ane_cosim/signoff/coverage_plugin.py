@@ -17,7 +17,7 @@ from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session
 from ane_cosim.signoff.plan import TASK_POINTS, fault_point
 from ane_cosim.signoff.sample import Sample
-from ane_golden import Memory, Submission, TaskFault
+from ane_golden import Memory, TaskFault
 from ane_hdl.config import Config
 
 
@@ -37,9 +37,8 @@ class SampledSession(Session):
             machine.reset()
         memory = memory.copy()
         for request in checked.prediction.requests:
-            start = Submission(request.address, request.words, request.tasks, tuple(request.bars))
             with suppress(TaskFault):
-                for run in machine.steps(memory, start):
+                for run in machine.steps(memory, request.submission):
                     sample, open_points = (
                         Sample(run, self.config),
                         TASK_POINTS.keys() - self.reached,

@@ -7,17 +7,16 @@ from math import inf, isinf
 
 import numpy as np
 
-from ane_cosim.signoff.sample import Sample
+from ane_cosim.signoff import plan_dataflow
+from ane_cosim.signoff.sample import Point, Sample, Test
 from ane_golden import Fault, Task, mac
-from ane_golden.activation import LINEAR_SHAPES
+from ane_golden.activation import LINEAR_SHAPES, UNSAMPLED_SHAPES
 from ane_golden.coefficients import channel_map
 from ane_golden.cores import Term
-from ane_golden.fp16 import MAGNITUDE, MIN_EXPONENT, operand, round_fp16
+from ane_golden.fp16 import MAGNITUDE, MIN_EXPONENT, fp32_operand, operand, round_fp16
 from ane_golden.regmap import modes
 from ane_golden.regmap.modes import FP16_INFINITY, Format
 
-Test = Callable[[Sample], object]
-Point = tuple[str, Test]
 _STEP = 2.0**-mac.FRACTION_BITS
 
 
@@ -110,7 +109,8 @@ def _tables() -> Iterator[Point]:
 
     for shape in modes.TableShape:
         lines = ("left line", "right line") if shape in LINEAR_SHAPES else ()
-        for region in ("low clamp", "samples", "high clamp", *lines):
+        inside = shape.name.lower() if shape in UNSAMPLED_SHAPES else "samples"
+        for region in ("low clamp", inside, "high clamp", *lines):
             yield f"{shape.name}.{region}", meets(region, shape=shape)
     for symmetry in modes.Symmetry:
         yield f"symmetry.{symmetry.name}", meets("samples", symmetry=symmetry)
@@ -133,10 +133,20 @@ def _field(name: str, value: int | None, applies: str | None) -> Test:
     return test
 
 
+def _planar(reduces: bool, test: Callable[[Task], bool]) -> Test:
+    return lambda s: not s.task.on_cores and s.task.reduces == reduces and test(s.task)
+
+
+def _has_a_constant_past_fp16(task: Task) -> bool:
+    values = [fp32_operand(bits) for bits in (task.planar_scale32, task.planar_bias32)]
+    return bool(task.fp32_constants and (operand(round_fp16(values)) != values).any())
+
+
 def _modes() -> Iterator[Point]:
     for name, values, applies in (
         ("task_type", modes.TaskType, None),
         ("source1_mode", modes.SourceMode, None),
+        ("source2_mode", modes.SourceMode, "has_source2"),
         ("result_mode", modes.ResultMode, None),
         ("source1_format", Format, None),
         ("source2_format", Format, "has_source2"),
@@ -162,12 +172,18 @@ def _modes() -> Iterator[Point]:
     layout = ("relu", "transposed", "broadcast_c", "broadcast_h", "broadcast_w")
     for applies, names in {
         None: [f"source1_{flag}" for flag in layout],
-        "has_source2": [f"source2_{flag}" for flag in (*layout, "dma")],
+        "has_source2": [f"source2_{flag}" for flag in layout],
         "on_cores": ["unicast", "cores_transposed", "acc_bias", "post_right_shift"],
         "accumulates": ["bias_mode", "kernel_mode", "channel_scales"],
         "integer_mode": ["source1_zero_point", "sparse"],
         "stores_weights": ["mask_only"],
-        "~on_cores": ["planar_transposed", "planar_relu", "planar_abs", "negate_source1"],
+        "~on_cores": [
+            "planar_transposed",
+            "planar_relu",
+            "planar_abs",
+            "negate_source1",
+            "not_zero",
+        ],
         "reduces": ["epsilon"],
     }.items():
         for name in names:
@@ -176,6 +192,9 @@ def _modes() -> Iterator[Point]:
         "sparse_fp16",
         lambda s: s.task.stores_weights and s.task.sparse and not s.task.integer_mode,
     )
+    for name, reduces in (("elementwise", False), ("reducing", True)):
+        yield f"pre_scale.{name}", _planar(reduces, lambda t: t.pre_scale != modes.FP16_ONE)
+        yield f"fp32_constants.{name}", _planar(reduces, _has_a_constant_past_fp16)
     yield "several_groups", lambda s: s.task.groups > 1
     yield "in_place", lambda s: s.task.source1 == s.task.result
 
@@ -188,7 +207,8 @@ def _remainders() -> Iterator[Point]:
         return channel_map(s.task) if s.task.stores_weights else [[]]
 
     def row_bytes(s: Sample) -> int:
-        return s.task.result.stored_shape[3] * s.task.result.dtype.itemsize
+        result = s.task.result
+        return result.stored_shape[3] * result.interleave * result.dtype.itemsize
 
     yield "pixels.under_a_tile", lambda s: 0 < pixels(s) < s.config.lanes
     yield "pixels.whole_tiles", lambda s: pixels(s) and pixels(s) % s.config.lanes == 0
@@ -233,6 +253,13 @@ def _padding() -> Iterator[Point]:
             s.task.on_cores and s.task.op_mode == op and test(*_overhang(s.task, axis, side))
         )
 
+    def padded(kind: str, mode: modes.Padding, axis: str, side: str, end: int) -> Test:
+        return lambda s: (
+            getattr(s.task, kind)
+            and s.task.padding_mode == mode
+            and _overhang(s.task, axis, side)[end] > 0
+        )
+
     convolution = modes.OpMode.CONVOLUTION
     for axis, side, first, last in (
         ("x", "width", "left", "right"),
@@ -241,6 +268,11 @@ def _padding() -> Iterator[Point]:
         for op in modes.OpMode:
             yield f"{op.name}.{first}", edge(op, axis, side, lambda a, b, k: a > 0)
             yield f"{op.name}.{last}", edge(op, axis, side, lambda a, b, k: b > 0)
+        for mode in modes.Padding:
+            for name, end in ((first, 0), (last, 1)):
+                yield f"pooling.{mode.name}.{name}", padded("pools", mode, axis, side, end)
+        for name, end in ((first, 0), (last, 1)):
+            yield f"repeated.{name}", padded("accumulates", modes.Padding.EDGE, axis, side, end)
         yield f"whole_window.{first}", edge(convolution, axis, side, lambda a, b, k: a >= k)
         yield f"whole_window.{last}", edge(convolution, axis, side, lambda a, b, k: b >= k)
         yield f"input_left_over.{last}", edge(convolution, axis, side, lambda a, b, k: b < 0)
@@ -260,6 +292,9 @@ TASK_POINTS: dict[str, Test] = {
         "arithmetic": _arithmetic,
         "table": _tables,
         "mode": _modes,
+        "layout": plan_dataflow.layouts,
+        "kernel": plan_dataflow.kernels,
+        "chain": plan_dataflow.chains,
         "remainder": _remainders,
         "padding": _padding,
     }.items()

@@ -1,6 +1,7 @@
 """One task that the hardware ran correctly, with what the test plan asks about it."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,7 +31,7 @@ class Sample:
 
     @cached_property
     def sums(self) -> list[list[Term]]:
-        if not self.task.accumulates or self.task.operations > 100_000:
+        if not self.run.cores or not self.task.accumulates or self.task.operations > 100_000:
             return []
         shape = self.run.result.shape
         positions = np.linspace(0, self.run.result.size - 1, _OUTPUTS).astype(int)
@@ -62,7 +63,7 @@ class Sample:
     @cached_property
     def table_regions(self) -> set[tuple[Table, str, int | None]]:
         """Each table, with a region of it that an input fell in, and the segment if it has one."""
-        if not self.task.has_table:
+        if not self.run.cores or not self.task.has_table:
             return set()
         regions = set()
         for table, chunks in zip(self.run.coefficients.tables, channel_map(self.task), strict=True):
@@ -70,3 +71,7 @@ class Sample:
             for bits in inputs[:: -(-len(inputs) // _TABLE_INPUTS)]:
                 regions.add((table, *table.locate(int(bits))[:2]))
         return regions
+
+
+Test = Callable[[Sample], object]
+Point = tuple[str, Test]

@@ -5,7 +5,7 @@ from ane_golden.generator.case import Feature
 from ane_golden.generator.data import pick
 from ane_golden.generator.geometry import random_geometry
 from ane_golden.generator.workspace import Workspace
-from ane_golden.planar_options import CommonOptions
+from ane_golden.planar_builder import CommonOptions
 from ane_golden.regmap.modes import FinalFunction, Format, PlanarOp, Reduction
 from ane_golden.tensor import Tensor
 

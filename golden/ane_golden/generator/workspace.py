@@ -109,6 +109,8 @@ class Workspace(Dice):
         self, first: Tensor, shape: Sequence[int], format: Format, terms: int = 1
     ) -> Tensor:
         """A tensor that broadcasts to `shape`: an earlier result, or new, maybe staged in L2."""
+        if first.chained and self.uses(Feature.VIEWS, 0.3):
+            return self._overwritable(self.fresh_source(shape, format, terms))
         allowed = (1,) if Feature.BROADCASTS in self.features else ()
         for entry in self._written:
             old = entry.tensor
@@ -180,6 +182,19 @@ class Workspace(Dice):
     def _read(self, entry: _Written) -> Tensor:
         entry.was_read, entry.last_task = True, len(self.builder.tasks)
         return entry.tensor
+
+    def _overwritable(self, source: Tensor) -> Tensor:
+        """A copy that the coming task may write over, as a residual connection does."""
+        copy = self._l2_like(source) if self.uses(Feature.L2, 0.5) else None
+        if copy is None:
+            interleave = self._interleave(source.format)
+            storage = self._storage(
+                source.shape, source.format, source.transposed, interleave=interleave
+            )
+            copy = self.builder.scratch(source.shape, **storage)
+        self.builder.copy(source, copy)
+        self._written.append(_Written(copy, len(self.builder.tasks), was_read=True))
+        return copy
 
     def _interleave(self, format: Format) -> int:
         interleaved = format == Format.FP16 and self.uses(Feature.INTERLEAVE, 0.25)
