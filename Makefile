@@ -64,6 +64,14 @@ minilm: .venv/.examples
 gpt2: .venv/.examples
 	$(BIN)/python examples/gpt2_block.py --output docs $(ARGS)
 
+# Every program from Apple's compiler that is at hand: the M1's on m1, and the M4's on m4.
+.PHONY: corpus apple-resnet
+corpus: env
+	$(BIN)/anesim corpus run $(ARGS)
+
+apple-resnet: .venv/.examples
+	$(BIN)/python examples/apple_resnet.py $(ARGS)
+
 operators: env
 	$(BIN)/python tests/compiler/onnx_cases.py
 

@@ -11,6 +11,7 @@ from ane_cli import (
     bench,
     board,
     compile,
+    corpus,
     disasm,
     doctor,
     export,
@@ -42,6 +43,7 @@ app.command()(profile.profile)
 app.command()(waves.waves)
 app.command()(export.export)
 app.command()(synth.synth)
+app.add_typer(corpus.app, name="corpus")
 app.add_typer(board.app, name="board")
 app.add_typer(signoff.app, name="signoff")
 app.command()(bench.bench)
@@ -65,7 +67,7 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    """An independent, synthesisable model of the M1's Neural Engine.
+    """An independent, synthesisable model of Apple's Neural Engine.
 
     Exit status: 0 done, 1 mismatch or failed check, 2 bad input, 3 missing or failed tool.
     """

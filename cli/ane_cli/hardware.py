@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ane_cosim.sim.tools import SimulatorName
-from ane_hdl.config import PRESETS, Config, ConfigError
+from ane_hdl.config import MAX_LANES, PRESETS, Config, ConfigError
 
 DEFAULT_PRESET = "small"
 
@@ -20,7 +20,7 @@ Preset = Annotated[
 Cores = Annotated[int | None, typer.Option(metavar="N", help="Instead of the preset's: 1 to 16.")]
 Lanes = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Instead of the preset's: a power of two, 4 to 128."),
+    typer.Option(metavar="N", help=f"Instead of the preset's: a power of two, 4 to {MAX_LANES}."),
 ]
 Sim = Annotated[SimulatorName | None, typer.Option(help="By default, the first that is installed.")]
 Verilog = Annotated[
@@ -34,5 +34,5 @@ def configure(preset: str | None, cores: int | None, lanes: int | None) -> Confi
     preset = DEFAULT_PRESET if preset is None else preset
     if preset not in PRESETS:
         raise ConfigError(f"no preset is called {preset!r}: use {', '.join(PRESETS)}")
-    sizes = {"cores": cores, "lanes": lanes}
+    sizes: dict[str, Any] = {"cores": cores, "lanes": lanes}
     return replace(PRESETS[preset], **{k: v for k, v in sizes.items() if v is not None})

@@ -22,13 +22,23 @@ from ane_fpga.board.host import SerialBus, _complete
 from ane_fpga.board.link import encode
 from ane_fpga.board.protocol import Command
 from ane_fpga.bundle.program import built_in_program, pattern_inputs
-from ane_golden import Fault, InputError, ToolError, convolution, place, run_program, save_program
+from ane_golden import (
+    Fault,
+    InputError,
+    ToolError,
+    convolution,
+    place,
+    run_program,
+    save_program,
+    to_m4,
+)
 from ane_golden.generator import random_case
 from ane_golden.regmap import host
 from ane_hdl.config import KIB, PRESETS
 from ane_hdl.verilog import emit
 
-CONFIG, MEMORY, DIVISOR, PATIENCE = PRESETS["fpga"], 64 * KIB, 4, 120
+CONFIG = replace(PRESETS["fpga"], m4_decoder=True)
+MEMORY, DIVISOR, PATIENCE = 64 * KIB, 4, 120
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +109,14 @@ def test_random_programs_run_one_after_another(board):
         case = next(small)
         result = board.run(case.program, case.inputs, seconds=PATIENCE)
         assert result.mismatch is None and len(result.counters) == case.program.task_count
+
+
+def test_an_m4_program_runs_only_on_an_engine_with_the_decoder(board):
+    program = to_m4(built_in_program())
+    assert board.run(program, pattern_inputs(program), seconds=PATIENCE).mismatch is None
+    board.hardware = replace(board.hardware, m4_decoder=False)
+    with pytest.raises(InputError, match="no M4 decoder"):
+        board.run(program, pattern_inputs(program))
 
 
 def test_memory_ends_where_it_says(board):

@@ -3,12 +3,22 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ane_fpga import Unit, export
-from ane_golden import Builder, Format, InputError, convolution, run_program, save_program
+from ane_golden import (
+    Builder,
+    Format,
+    Generation,
+    InputError,
+    convolution,
+    run_program,
+    save_program,
+    to_m4,
+)
 from ane_golden.regmap import host
 from ane_hdl.config import PRESETS
 from ane_hdl.verilog.ports import ports_of
@@ -115,6 +125,62 @@ def test_a_given_program_runs_on_given_inputs(anesim, tool, tmp_path):
     words = [int(word, 16) for word in (tmp_path / "b/tb/expected.hex").read_text().split()]
     found = np.ndarray(shape, "<f2", np.array(words, "<u4"), int(offset, 16), strides)
     assert np.array_equal(found, run_program(program, [x])["out0"])
+
+
+def test_an_m4_program_runs_in_the_testbench_unless_there_is_no_decoder(tool, tmp_path):
+    program = to_m4(convolution((2, 2, 3), np.ones((2, 2, 1, 1))))
+    export(tmp_path, TINY, program=program)
+    assert "PASS: 1 task(s)" in tool("make", "icarus", cwd=tmp_path)
+    assert "ANE_M4_DESCRIPTORS," in (tmp_path / "sw/program.h").read_text()
+    with pytest.raises(InputError, match="no M4 decoder"):
+        export(tmp_path, replace(TINY, m4_decoder=False), program=program)
+
+
+_DOORBELL = """
+#include <stdio.h>
+#include "sw/ane_driver.h"
+static uint32_t hardware, pushed;
+uint32_t ane_read(ane_device d, uint32_t at) { return at == ANE_HARDWARE ? hardware : d; }
+void ane_write(ane_device d, uint32_t at, uint32_t word) { if (at == ANE_PUSH) pushed = word + d; }
+int main(void) {
+    /* Initialised as version 0.1.0's program.h did it. */
+    const struct ane_program m1 = {64u, 0u, 0u, 10u, 1u, {0u}};
+    const struct ane_program m4 = {64u, 0u, 16u, ANE_M4_DESCRIPTORS, 1u, {0u}};
+    if (ane_submit(0, 0, &m4, 0) != ANE_NO_M4_DECODER) return 1;
+    hardware = ANE_HARDWARE_M4_DECODER_MASK;
+    if (ane_submit(0, 2, &m1, 0) == ANE_OK) printf("%u ", pushed);
+    if (ane_submit(0, 2, &m4, 0) == ANE_OK) printf("%u", pushed);
+}
+"""
+
+
+def test_the_c_driver_tells_the_engine_which_format_it_has(bundle, tool):
+    (bundle / "main.c").write_text(_DOORBELL)
+    flags = ["-Wall", "-Wextra", "-Werror", "-DANE_EXTERNAL_IO"]
+    tool("gcc", *flags, "main.c", "sw/ane_driver.c", "-o", "main", cwd=bundle)
+    rung = [int(word) for word in tool("./main", cwd=bundle).split()]
+    assert rung == [host.PUSH.pack(queue=2, generation=each) for each in Generation]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_header_locates_an_interleaved_tensor(tmp_path, transposed):
+    builder, x = Builder(), np.arange(30).reshape(1, 5, 2, 3)
+    source = builder.input("x", x.shape, transposed=transposed)
+    builder.copy(source, builder.output("y", x.shape))
+    program = builder.program()
+    [port] = program.inputs
+    port = replace(port, tensor=replace(port.tensor, interleave=4))
+    export(tmp_path, TINY, program=replace(program, inputs=(port,)), inputs=[x])
+    header, image = (
+        (tmp_path / "sw/program.h").read_text(),
+        (tmp_path / "sw/program.bin").read_bytes(),
+    )
+    offset, strides = re.search(r'"x", "float16", (\w+)u, {.*?}, {(.*?)}', header).groups()
+    k = re.search(r"inputs_interleave.*\n *{(.*?)}", header)[1]
+    for index in np.ndindex(x.shape):
+        steps, beside = np.divmod(index, json.loads(f"[{k}]"))
+        at = int(offset, 16) + steps @ json.loads(f"[{strides}]") + 2 * beside.sum()
+        assert np.frombuffer(image, "<f2", 1, at) == x[index]
 
 
 def test_a_port_name_stays_text_in_c(tool, tmp_path):

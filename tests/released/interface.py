@@ -11,6 +11,7 @@ import typer
 
 from ane_cosim.cli import app
 from ane_cosim.fpga import Unit
+from ane_golden import Task
 from ane_golden.regmap import host, task
 from ane_hdl import PRESETS, emit
 
@@ -64,6 +65,9 @@ def _defined_in(module):
 
 def _members(cls):
     names = set(getattr(cls, "__members__", ()))
+    if cls is Task:
+        fields = (field.name for register in task.REGISTERS for field in register.fields)
+        names |= {name for name in fields if hasattr(Task(), name)}
     for base in (base for base in cls.__mro__ if base.__module__.startswith("ane_")):
         names |= {*vars(base), *inspect.get_annotations(base)}
         names |= set(re.findall(r"\bself\.(\w+)", inspect.getsource(base)))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import interface
+from ane_golden import Task
 
 
 def released(name):
@@ -31,6 +32,8 @@ def breaks(before, now):
             found.append(f"{name} is gone")
         elif old and now[name] and "positional" in old:
             found += [f"{name} {reason}" for reason in call_breaks(old, now[name])]
+        elif name.endswith(".ALL") and not old["value"] & ~now[name]["value"]:
+            continue  # a set of flags grows
         elif old and old != now[name]:
             found.append(f"{name} was {old}, and is {now[name]}")
     return found
@@ -52,6 +55,10 @@ def test_each_kind_of_break_is_seen():
 
 def test_registers_stay_where_they_were():
     before, now = released("registers"), interface.registers()
+    # This bit is now the upper one of a wider field, where it means what it did.
+    address, count, lowest, width = now["task SourceCfg.source2_mode"]
+    now["task SourceCfg.source2_dma"] = [address, count, lowest + width - 1, 1]
+    assert Task().replace(source2_dma=1).source2_mode == 1 << width - 1
     assert {name: now.get(name) for name in before} == before
 
 

@@ -44,7 +44,8 @@ class Unit(StrEnum):
         core = f"{config.lanes} lanes and {config.kmem_bytes // 1024} KiB of KMem"
         return {
             Unit.ENGINE: f"the engine: {config.cores} x {config.lanes} lanes, "
-            f"{config.l2_bytes // 1024} KiB of L2, a {8 * config.bus_bytes}-bit bus",
+            f"{config.l2_bytes // 1024} KiB of L2, a {8 * config.bus_bytes}-bit bus, "
+            f"{'with' if config.m4_decoder else 'without'} the M4's decoder",
             Unit.LANE: "one FP16 lane with one accumulator",
             Unit.FULL_LANE: "one lane with INT8 and all its accumulators",
             Unit.ACCUMULATOR: "one accumulator",

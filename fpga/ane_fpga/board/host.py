@@ -12,10 +12,10 @@ from ane_cosim.driver import Driver, Hardware, Request, TaskCounters
 from ane_cosim.errors import LimitReached
 from ane_cosim.host import Record, take_record
 from ane_cosim.scoreboard import Mismatch, compare, predict
-from ane_cosim.session import request_for
 from ane_fpga.board.link import Link
 from ane_fpga.board.protocol import BAUD, Command
 from ane_golden import (
+    Generation,
     InputError,
     Machine,
     Memory,
@@ -105,6 +105,11 @@ class Board:
         """
         if not isinstance(program, Program):
             program = load_program(program)
+        if program.generation == Generation.M4 and not self.hardware.m4_decoder:
+            raise InputError(
+                "the program is for the M4, and the board's engine has no M4 decoder: build its "
+                "bitstream from a preset that has one, such as tiny"
+            )
         image = place(program, inputs, guard=_GUARD_BYTES)
         for name, needs, has in (
             ("L2", program.l2_bytes, self.hardware.l2_bytes),
@@ -115,10 +120,12 @@ class Board:
                     f"the program needs {needs:,} bytes of {name}, and the board has {has:,}: "
                     "run a smaller one, or simulate it"
                 )
-        request = request_for(image)
-        prediction = predict(Machine(self.hardware.l2_bytes), image.memory, [request])
+        request = Request.of(image.submission)
+        machine = Machine(self.hardware.l2_bytes, m4_decoder=self.hardware.m4_decoder)
+        prediction = predict(machine, image.memory, [request])
         if prediction.faults:
             raise prediction.faults[0].error
+        program.check_outputs()
         record = _complete(self._execute(image.memory, request, seconds))
         mismatch = compare(prediction, record)
         if check and mismatch:

@@ -4,9 +4,9 @@ import numpy as np
 
 from ane_cosim.cycle_limit import default_cycle_limit
 from ane_cosim.host import DramTiming
-from ane_cosim.runner import check_l2
+from ane_cosim.runner import check_fits
 from ane_fpga.bundle.vectors import TensorPlace, Vectors
-from ane_golden import Builder, Format, Image, LimitError, Machine, Port, Program, place
+from ane_golden import Builder, Format, Generation, Image, LimitError, Machine, Port, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
@@ -44,7 +44,7 @@ def pattern_inputs(program: Program) -> list[Array]:
 
 
 def make_vectors(config: Config, program: Program, inputs: Inputs | None) -> Vectors:
-    check_l2(program, config)
+    check_fits(program, config)
     size = len(program.descriptors) + len(program.constants) + sum(program.buffers.values())
     if size > MAX_TESTBENCH_BYTES:
         raise LimitError(
@@ -53,12 +53,14 @@ def make_vectors(config: Config, program: Program, inputs: Inputs | None) -> Vec
         )
     image = place(program, pattern_inputs(program) if inputs is None else inputs)
     expected, submission = image.memory.copy(), image.submission
+    m4 = program.generation == Generation.M4
     Machine(config.l2_bytes).run(expected, submission)
+    program.check_outputs()
     return Vectors(
         memory=image.memory.data.tobytes(),
         expected=expected.data.tobytes(),
         descriptor=submission.address,
-        descriptor_words=submission.words,
+        descriptor_words=0 if m4 else submission.words,
         tasks=submission.tasks,
         bars=submission.bars,
         l2_bytes=program.l2_bytes,
@@ -75,7 +77,10 @@ def _locate(image: Image, port: Port) -> TensorPlace:
     return TensorPlace(
         name=port.name,
         type=tensor.dtype.name,
-        offset=origin + tensor.offset,
+        offset=origin + tensor.start,
         shape=tensor.shape,
-        strides=tensor.view(image.memory.data, origin).strides,
+        strides=tensor.byte_strides,
+        interleave=(1, 1, 1, tensor.interleave)
+        if tensor.transposed
+        else (1, tensor.interleave, 1, 1),
     )

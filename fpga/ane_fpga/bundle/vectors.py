@@ -1,4 +1,4 @@
-"""A program with its expected result, as plain data: the hardware's side computes none of it."""
+"""A program with its expected result, as the templates take it."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ class TensorPlace:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    interleave: tuple[int, ...]
+    """Along each axis, how many elements lie side by side in one stride."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class Vectors:
     expected: bytes
     descriptor: int
     descriptor_words: int
+    """As the C driver takes it: 0 for the M4's descriptors."""
     tasks: int
     bars: tuple[int, ...]
     l2_bytes: int
