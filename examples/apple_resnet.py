@@ -57,7 +57,8 @@ def with_weights(folder: Path, chip: str, state: Mapping[str, Array]) -> Program
             task, first = int(row["task"]), int(row["first_channel"])
             own = slice(first, first + int(row["channels"]))
             weights[task], biases[task] = (
-                part[own].astype(np.float16) for part in folded(state, row["conv"], row["batch_norm"])
+                part[own].astype(np.float16)
+                for part in folded(state, row["conv"], row["batch_norm"])
             )
     return replace_weights(program, weights, biases)
 
@@ -107,7 +108,10 @@ def main() -> int:
     folder, chips = arguments.folder, [arguments.chip] if arguments.chip else list(PROGRAMS)
     if folder is None:
         parser.error("Apple's descriptors are not shipped: give --folder, or set ANESIM_CORPUS")
-    for name in ("photo.npz", *(n for chip in chips for n in (PROGRAMS[chip], f"{chip}_layers.csv"))):
+    for name in (
+        "photo.npz",
+        *(n for chip in chips for n in (PROGRAMS[chip], f"{chip}_layers.csv")),
+    ):
         if not (folder / name).is_file():
             parser.error(f"{folder} has no {name}")
 

@@ -71,7 +71,8 @@ def migrate_program(program: Program) -> Program:
 
 def _old_chain(program: Program) -> Iterator[tuple[int, int, Task]]:
     """As `Program.chain`, but it just stops at a broken link, for the loader or a run to report."""
-    offset, size, task, seen = 0, program.first_bytes, None, set()
+    offset, size, task = 0, program.first_bytes, None
+    seen: set[int] = set()
     with suppress(TaskFault):
         while len(seen) < program.task_count and offset not in seen and not offset % 4:
             if len(data := program.descriptors[offset : offset + size]) < size:

@@ -47,7 +47,8 @@ def program_files(*sets: str) -> dict[str, Path]:
 
     Downloads in the cache count among the containers.
     """
-    folder, files = reference_folder(), {}
+    folder = reference_folder()
+    files: dict[str, Path] = {}
     for name in sets or SETS:
         paths = fetched() if name == "containers" else []
         paths += (
