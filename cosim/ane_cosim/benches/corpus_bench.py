@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ane_cosim.benches import corpus, wires
+from ane_cosim.benches import corpus
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import require
 from ane_cosim.corpus import Reference, program_files
+from ane_cosim.tb import wires
 from ane_golden import Builder, Program, load_program
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import Generation, PlanarOp
