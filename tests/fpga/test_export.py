@@ -162,25 +162,12 @@ def test_the_c_driver_tells_the_engine_which_format_it_has(bundle, tool):
     assert rung == [host.PUSH.pack(queue=2, generation=each) for each in Generation]
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_the_header_locates_an_interleaved_tensor(tmp_path, transposed):
-    builder, x = Builder(), np.arange(30).reshape(1, 5, 2, 3)
-    source = builder.input("x", x.shape, transposed=transposed)
-    builder.copy(source, builder.output("y", x.shape))
-    program = builder.program()
+def test_a_port_that_strides_cannot_describe_is_refused(tmp_path):
+    program = convolution((2, 1, 3), np.ones((1, 2, 1, 1)))
     [port] = program.inputs
-    port = replace(port, tensor=replace(port.tensor, interleave=4))
-    export(tmp_path, TINY, program=replace(program, inputs=(port,)), inputs=[x])
-    header, image = (
-        (tmp_path / "sw/program.h").read_text(),
-        (tmp_path / "sw/program.bin").read_bytes(),
-    )
-    offset, strides = re.search(r'"x", "float16", (\w+)u, {.*?}, {(.*?)}', header).groups()
-    k = re.search(r"inputs_interleave.*\n *{(.*?)}", header)[1]
-    for index in np.ndindex(x.shape):
-        steps, beside = np.divmod(index, json.loads(f"[{k}]"))
-        at = int(offset, 16) + steps @ json.loads(f"[{strides}]") + 2 * beside.sum()
-        assert np.frombuffer(image, "<f2", 1, at) == x[index]
+    port = replace(port, tensor=replace(port.tensor, interleave=2))
+    with pytest.raises(InputError, match="interleaved"):
+        export(tmp_path, TINY, program=replace(program, inputs=(port,)))
 
 
 def test_a_port_name_stays_text_in_c(tool, tmp_path):

@@ -6,7 +6,18 @@ from ane_cosim.cycle_limit import default_cycle_limit
 from ane_cosim.host import DramTiming
 from ane_cosim.runner import check_fits
 from ane_fpga.bundle.vectors import TensorPlace, Vectors
-from ane_golden import Builder, Format, Generation, Image, LimitError, Machine, Port, Program, place
+from ane_golden import (
+    Builder,
+    Format,
+    Generation,
+    Image,
+    InputError,
+    LimitError,
+    Machine,
+    Port,
+    Program,
+    place,
+)
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
@@ -73,6 +84,8 @@ def make_vectors(config: Config, program: Program, inputs: Inputs | None) -> Vec
 def _locate(image: Image, port: Port) -> TensorPlace:
     tensor = port.tensor
     assert tensor.bar is not None
+    if tensor.interleave > 1:
+        raise InputError(f"program.h cannot describe {port.name!r}, whose channels are interleaved")
     origin = image.submission.bars[tensor.bar]
     return TensorPlace(
         name=port.name,
@@ -80,7 +93,4 @@ def _locate(image: Image, port: Port) -> TensorPlace:
         offset=origin + tensor.start,
         shape=tensor.shape,
         strides=tensor.byte_strides,
-        interleave=(1, 1, 1, tensor.interleave)
-        if tensor.transposed
-        else (1, tensor.interleave, 1, 1),
     )

@@ -10,8 +10,6 @@ class TensorPlace:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    interleave: tuple[int, ...]
-    """Along each axis, how many elements lie side by side in one stride."""
 
 
 @dataclass(frozen=True, kw_only=True)
