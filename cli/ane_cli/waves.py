@@ -120,7 +120,7 @@ def waves(
             report, failed = output.derivation(derivation, as_json), derivation.differs
         elif check:
             verdict = ane_waveforms.check(trace, stimulus)
-            report, failed = output.verdict(trace, verdict, as_json), bool(verdict.difference)
+            report, failed = output.verdict(trace, verdict, as_json), not verdict.match
         elif diff:
             other = open_trace(diff)
             compared = ane_waveforms.diff(trace, other, signals)

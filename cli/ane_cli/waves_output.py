@@ -13,7 +13,7 @@ from ane_cli.terminal import new_table, print_table
 from ane_golden import InputError
 from ane_golden.regmap.phase import Phase
 from ane_waveforms import Comparison, Derivation, Summary, Trace, Verdict, Window
-from ane_waveforms.readings import Reading
+from ane_waveforms.findings import Reading, Step
 from ane_waveforms.trace import Column
 
 Report = Callable[[], None]
@@ -136,14 +136,19 @@ def _print_summary(trace: Trace, run: Summary, fields: bool) -> None:
 
 def verdict(trace: Trace, found: Verdict, as_json: bool) -> Report:
     if as_json:
-        return _json({"match": found.difference is None} | asdict(found))
-    if found.difference is None:
-        counts = ", ".join(f"{what} {count:,}" for what, count in found.compared.items() if count)
-        return partial(print, f"{trace.path} matches the golden model. Compared: {counts}")
-    core, lane, hint = found.difference.core, found.difference.lane, ""
-    if core is not None and f"core{core}.lane{lane}.sum" not in trace.widths:
-        hint = f"\nTo see inside that lane, trace again with --waves-scope core{core}.lane{lane}"
-    return partial(print, f"{found.difference}{hint}")
+        return _json({"match": found.match} | asdict(found))
+    if difference := found.difference:
+        hint = ""
+        if difference.unit is None and difference.lane is not None:
+            scope = f"core{difference.core or 0}.lane{difference.lane}"
+            hint = f"\nTo find the unit at fault, trace the whole task with --waves-scope {scope}"
+        return partial(print, f"{difference}{hint}")
+    counts = ", ".join(f"{what} {count:,}" for what, count in found.compared.items() if count)
+    if found.flaws:
+        text = f"{trace.path} cannot be checked whole: it {found.flaws[0]}.\nNothing differs in"
+        return partial(print, f"{text} the part that was read. Compared: {counts}")
+    rest = "" if found.unfinished is None else f"\nIt ends before task {found.unfinished} does"
+    return partial(print, f"{trace.path} matches the golden model. Compared: {counts}{rest}")
 
 
 def derivation(told: Derivation, as_json: bool) -> Report:
@@ -156,9 +161,32 @@ def derivation(told: Derivation, as_json: bool) -> Report:
 def _print_derivation(told: Derivation) -> None:
     where = "" if told.core is None else f", on core {told.core}, lane {told.lane}"
     print(f"Task {told.task} ({told.description}), element {list(told.element)}{where}\n")
+    if told.terms:
+        _print_terms(told)
+        print()
+    rows = [_step_row(step) for step in told.steps]
+    _print_rows(["cycle>", "step", "from", "signal", "hardware>", "golden>", ""], rows)
+    operands = [*(term.operand for term in told.terms), *told.steps]
+    wrong = [step for step in operands if step and step.origin]
+    for step in wrong[:_SHOWN]:
+        print("\n" + textwrap.fill(f"{step.what}: {step.origin}.", 100, subsequent_indent="  "))
+    if len(wrong) > _SHOWN:
+        print(f"\n... and {len(wrong) - _SHOWN:,} more wrong operands, which --json has")
+    if told.scope:
+        print(f"\nNot all of its operands are in this trace. Add --waves-scope {told.scope}")
+
+
+def _step_row(step: Step) -> list[str]:
+    if (reading := step.reading) is None:
+        return ["", step.what, step.address, "", "", step.golden, ""]
+    values = reading.signal, reading.hardware, step.golden
+    return [str(reading.cycle), step.what, step.address, *values, "DIFFERS" * step.differs]
+
+
+def _print_terms(told: Derivation) -> None:
     table, saturation = [], told.saturation
     for term in told.terms:
-        readings = term.readings
+        readings, operand = term.readings, term.operand
         notes = [f"saturates in cycle {readings['sum'].cycle}"] if term is saturation else []
         notes += [
             _objection(name, reading) for name, reading in readings.items() if reading.differs
@@ -166,18 +194,10 @@ def _print_derivation(told: Derivation) -> None:
         hardware = [readings[name].hardware if name in readings else "" for name in _TERM_COLUMNS]
         golden = [readings[name].golden if name in readings else "" for name in _TERM_COLUMNS[2:]]
         cycle = min(reading.cycle for reading in readings.values())
-        table.append([str(cycle), term.label, *hardware, *golden, "; ".join(notes)])
-    if table:
-        titles = ["cycle>", "term", *(f"{name}>" for name in _TERM_COLUMNS)]
-        _print_rows([*titles, "golden product>", "golden sum>", ""], table)
-        print()
-    elif told.core is not None:
-        scope = f"core{told.core}.lane{told.lane}"
-        print(f"Its terms are not in this trace. Trace again with --waves-scope {scope}\n")
-    finish = [
-        [str(r.cycle), r.signal, r.hardware, r.golden, "DIFFERS" * r.differs] for r in told.finish
-    ]
-    _print_rows(["cycle>", "signal", "hardware>", "golden>", ""], finish)
+        source = (operand.address or operand.what) if operand else ""
+        table.append([str(cycle), term.label, source, *hardware, *golden, "; ".join(notes)])
+    titles = ["cycle>", "term", "from", *(f"{name}>" for name in _TERM_COLUMNS)]
+    _print_rows([*titles, "golden product>", "golden sum>", ""], table)
 
 
 def _objection(name: str, reading: Reading) -> str:

@@ -16,6 +16,8 @@ _CYCLES_BEFORE = 200_000
 """More than the longest sum takes, unless its task has many channels and very many inputs."""
 _CYCLES_AFTER = 200
 _EVERY_LANE_UP_TO = 64
+_AT_ONCE_UP_TO = 8
+"""So few lanes add little to a trace, and save a second run."""
 
 Rerun = Callable[[Session], Checked]
 
@@ -49,19 +51,21 @@ def diagnose(session: Session, job: Rerun, path: Path, progress: Progress | None
         with session.traced(request) as traced:
             return job(traced).mismatch is not None
 
-    if not rerun(Tracing(path, "core0.lane0"), "; that needs a build of its own"):
+    lanes = session.config.cores * session.config.lanes
+    first = Tracing(path, "all" if lanes <= _AT_ONCE_UP_TO else "core0.lane0")
+    if not rerun(first, "; that needs a build of its own"):
         return (
             f"It passes on a fresh simulator, so an earlier case is involved. Its trace is {path}"
         )
     found = check(Trace(path)).difference
-    if found is None:
-        return _describe(None, path)
+    if found is None or first.scope == "all":
+        return _describe(found, path)
 
-    # A sum is identified when it drains, which is after the difference if that was in a lane.
-    last = None if found.signal.startswith("core") else found.cycle + _CYCLES_AFTER
+    # An element is identified when it drains, which may be long after its operands went wrong.
+    early = found.signal.startswith(("source.", "operand.", "gather.", "core"))
+    last = found.cycle + (_CYCLES_BEFORE if early else _CYCLES_AFTER)
     around = Window(max(found.cycle - _CYCLES_BEFORE, 0), last)
-    small = session.config.cores * session.config.lanes <= _EVERY_LANE_UP_TO
-    scope = "all" if small else f"core{found.core or 0}.lane{found.lane or 0}"
+    scope = "all" if lanes <= _EVERY_LANE_UP_TO else f"core{found.core or 0}.lane{found.lane or 0}"
     rerun(Tracing(path, scope, task=found.task, cycles=around))
     return _describe(check(Trace(path)).difference or found, path)
 

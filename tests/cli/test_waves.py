@@ -110,6 +110,21 @@ def test_a_damaged_stimulus_is_refused(waves, traced, tmp_path):
     assert "is damaged" in waves(traced()[0], "--check", "--stimulus", "s.npz", status=2)
 
 
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[: len(text) * 3 // 4], "is cut short"),
+        (lambda text: text[: text.rindex("\n#", 0, len(text) * 3 // 4) + 1], "is cut short"),
+        (lambda text: text.replace("\n#100\n", "\nb1\n#100\n"), "has damaged lines"),
+    ],
+)
+def test_a_trace_that_is_not_whole_fails_its_check(waves, traced, tmp_path, damage, cause):
+    (tmp_path / "w.vcd").write_text(damage(traced()[0].read_text()))
+    check = "w.vcd", "--check", "--stimulus", f"{traced()[0]}.stimulus.npz"
+    assert f"cannot be checked whole: it {cause}" in waves(*check, status=1)
+    assert '"match": false' in waves(*check, "--json", status=1)
+
+
 def test_a_cut_gzip_file_gets_a_save_file(waves, traced, tmp_path):
     packed = gzip.compress(traced()[0].read_bytes())
     (tmp_path / "w.vcd.gz").write_bytes(packed[:-100])

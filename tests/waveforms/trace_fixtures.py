@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import ane_cosim
+from ane_cosim.session import engine_design
 from ane_golden import Builder, Format, tables
 from ane_hdl.config import PRESETS
 
@@ -24,6 +27,14 @@ def chain():
     x = rng.normal(size=source.shape)
     x[0, 0, 2, 3] = 20000
     return builder.program(), [x]
+
+
+@pytest.fixture(scope="session")
+def two_cores():
+    """A configuration, and a design whose MAC array Verilator compiles by itself, as in `m1`."""
+    config = replace(PRESETS["tiny"], cores=2, bus_bytes=8, max_drain=2)
+    design = replace(engine_design(config), shared_modules=("ane_mac_array",), optimisation="-O0")
+    return config, design
 
 
 @pytest.fixture(scope="session")

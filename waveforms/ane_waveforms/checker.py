@@ -1,26 +1,32 @@
 """Checks a trace against the golden model, and finds the first cycle that differs."""
 
 import os
-from collections import deque
+import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
-from ane_golden import Fault, InputError, TaskFault, TaskRun
+from ane_golden import Fault, InputError, Memory, TaskFault, TaskRun
+from ane_golden.regmap.modes import L2_RING_BYTES
 from ane_golden.regmap.phase import Phase
 from ane_waveforms import descriptors
-from ane_waveforms.outputs import Element, Output, Outputs
-from ane_waveforms.readings import Reading, finish_readings, term_readings
-from ane_waveforms.stimulus import Replay, Stimulus
+from ane_waveforms.bus import Bus
+from ane_waveforms.expected import Expected
+from ane_waveforms.findings import Element, Reading, Step, Unit
+from ane_waveforms.outputs import Output, Outputs
+from ane_waveforms.passes import TaskPass
+from ane_waveforms.replay import Replay
 from ane_waveforms.trace import State, Trace
-from ane_waveforms.values import Radix, Verbatim, bit_field, same, show
+from ane_waveforms.values import Radix, same, show
 
-_WRITES = ("awvalid", "awready", "awaddr", "awlen", "wvalid", "wready", "wdata", "wstrb")
+_COMPARED = ("descriptors", "faults", "reads", "terms", "results", "write beats")
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`core` and `lane` are those that made `element`, where the trace shows them."""
+    """`core` and `lane` are those that made `element`, where the trace shows them.
+
+    `unit` gave a wrong value from right inputs. It is None if the trace lacks those inputs.
+    """
 
     cycle: int
     signal: str
@@ -31,163 +37,221 @@ class Difference:
     core: int | None = None
     lane: int | None = None
     detail: str = ""
+    unit: Unit | None = None
+    origin: str = ""
+    """Where a wrong operand came from."""
 
     def __str__(self) -> str:
         where = [f"task {self.task}"]
         where += [f"element {list(self.element)} (NCHW)"] if self.element else []
-        where += [f"core {self.core}, lane {self.lane}"] if self.core is not None else []
+        where += [f"core {self.core}"] if self.core is not None else []
+        where += [f"lane {self.lane}"] if self.lane is not None else []
         where += [self.detail] if self.detail else []
-        return (
+        lines = [
             f"First difference: cycle {self.cycle}, {self.signal} is {self.hardware}, "
-            f"golden {self.golden}\n  in {', '.join(where)}"
-        )
+            f"golden {self.golden}",
+            f"in {', '.join(where)}",
+            *textwrap.wrap(self.origin, 98),
+            *([f"The unit at fault is the {self.unit}"] if self.unit else []),
+        ]
+        return "\n  ".join(lines)
 
 
 @dataclass
 class Verdict:
     difference: Difference | None = None
-    compared: dict[str, int] = field(
-        default_factory=lambda: dict.fromkeys(
-            ("descriptors", "faults", "terms", "results", "write beats"), 0
-        )
-    )
+    compared: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COMPARED, 0))
     """How many of each were compared, up to the end of the task that differs."""
+    flaws: list[str] = field(default_factory=list)
+    """Why a part of the trace could not be read."""
+    unfinished: int | None = None
+    """The task in which the trace ends, as when a window closes or the engine hangs."""
+
+    @property
+    def match(self) -> bool:
+        """The whole trace was read, and nothing in it differs."""
+        return self.difference is None and not self.flaws
 
 
 def check(trace: Trace, stimulus: str | os.PathLike[str] | None = None) -> Verdict:
     """Compares all that the trace holds. `stimulus` is needed only if that file has moved."""
-    checker = _Checker(trace, Replay(Stimulus.of(trace, Path(stimulus) if stimulus else None)))
+    checker = _Checker(trace, Replay.of(trace, stimulus))
+    verdict = checker.verdict
     for cycle, state, _ in trace.cycles(checker.names):
         # A sum is identified only when it drains, so an earlier difference can still turn up.
-        if checker.verdict.difference and state["task.number"] != checker.number:
+        if verdict.difference and state["task.number"] != checker.number:
             break
         checker.feed(cycle, state)
-    checker.judge(checker.outputs.flush())
-    if not checker.verdict.difference and not any(checker.verdict.compared.values()):
+    checker.flush()
+    verdict.flaws = list(trace.flaws)
+    if not verdict.difference and not any(verdict.compared.values()):
         raise InputError(f"{trace.path} holds nothing to compare: trace a window with a task in it")
-    return checker.verdict
+    return verdict
 
 
 class _Checker:
     def __init__(self, trace: Trace, replay: Replay) -> None:
-        self.verdict, self.outputs, self.number = Verdict(), Outputs(trace), -1
-        self._replay, self._bus_bytes = replay, trace.engine().bus_bytes
-        self._has_writes = "dram.m_axi_wdata" in trace.widths
+        self.verdict, self.number = Verdict(), -1
+        self._trace, self._replay, self._outputs = trace, replay, Outputs(trace)
         self._golden: TaskRun | TaskFault | None = None
-        self._decoded = self._from_start = False
+        self._pass: TaskPass | None = None
+        self._bus: Bus | None = None
+        self._decoded = False
         self._results = 0
-        self._addresses: deque[int] = deque()
-        self._beats: deque[tuple[int, int, int]] = deque()
 
     @property
     def names(self) -> list[str]:
-        writes = [f"dram.m_axi_{name}" for name in _WRITES] if self._has_writes else []
-        return [*self.outputs.names, *descriptors.NAMES, "task.fault", *writes]
+        trace = self._trace
+        names = ["task.fault", "task.address", *TaskPass.names(trace, self._outputs)]
+        return [*names, *descriptors.names(trace), *Bus.names(trace)]
+
+    def _begin(self, number: int, *, from_start: bool) -> None:
+        self.flush()
+        replay, self.number, self._decoded, self._results = self._replay, number, False, 0
+        self._golden = run = replay.task(number)
+        self._pass = self._bus = None
+        if isinstance(run, TaskRun):
+            expected = Expected(run, replay.bars)
+            self._pass = TaskPass(self._trace, self._outputs, expected, len(replay.l2))
+            if from_start:
+                l2 = Memory(replay.l2 if run.task.flat_l2 else replay.l2[:L2_RING_BYTES])
+                self._bus = Bus(self._trace, replay.memory, l2, expected.kernel_ranges)
+
+    def flush(self) -> None:
+        if self._pass:
+            self._judge(self._pass, self._pass.flush())
 
     def feed(self, cycle: int, state: State) -> None:
         phase, fault = state["task.phase"], state["task.fault"]
         if phase == Phase.IDLE or (phase == Phase.REPORT and not fault):
+            self.verdict.unfinished = None
             return
         if state["task.number"] != self.number:
-            self.judge(self.outputs.flush())
-            self.number, self._golden = (
-                state["task.number"],
-                self._replay.task(state["task.number"]),
-            )
-            self._decoded, self._from_start, self._results = False, phase < Phase.RUN, 0
-            self._addresses.clear()
-            self._beats.clear()
-        run = self._golden
+            self._begin(state["task.number"], from_start=phase < Phase.RUN)
+        run, ends = self._golden, phase in (Phase.NEXT, Phase.REPORT)
+        self.verdict.unfinished = None if ends else self.number
         if run is None:
             if phase != Phase.START:
-                self._note(Reading(cycle, "task.phase", show(phase, 4, Radix.PHASE), "IDLE"))
+                found = show(phase, 4, Radix.PHASE)
+                self._note(Reading(cycle, "task.phase", found, "IDLE", Unit.CONTROLLER))
             return
-        if phase in (Phase.NEXT, Phase.REPORT):
+        if ends:
             self._end_task(cycle, fault, run)
-        if isinstance(run, TaskFault):
+        if self._pass is None:
             return
         if phase in descriptors.DECODED and not self._decoded:
-            self._decoded = True
-            self.verdict.compared["descriptors"] += 1
-            for signal, golden in descriptors.signals_of(run.task):
-                if not same(state[signal], golden):
-                    self._note(
-                        Reading(cycle, signal, show(state[signal], 32, Radix.UINT), f"{golden}")
-                    )
-        self.judge(self.outputs.feed(cycle, state, reducing=run.task.reduces))
-        if self._has_writes and self._from_start:
-            self._check_writes(cycle, state)
+            self._check_descriptor(cycle, state, self._pass.expected.run)
+        self._judge(self._pass, self._pass.feed(cycle, state))
+        for reading, detail in self._pass.reads:
+            self.verdict.compared["reads"] += 1
+            self._note(reading, detail=detail)
+        if self._bus:
+            self._check_bus(cycle, state, self._bus, self._pass.expected.run)
+
+    def _check_descriptor(self, cycle: int, state: State, run: TaskRun) -> None:
+        self._decoded = True
+        self.verdict.compared["descriptors"] += 1
+        found = show(state["task.address"], 32, Radix.HEX)
+        self._note(Reading(cycle, "task.address", found, f"{run.address:#x}", Unit.CONTROLLER))
+        for signal, golden in descriptors.signals_of(self._replay.registers):
+            if signal in state and not same(state[signal], golden):
+                found = show(state[signal], 32, Radix.UINT)
+                self._note(Reading(cycle, signal, found, f"{golden}", Unit.DECODER))
+
+    def _check_bus(self, cycle: int, state: State, bus: Bus, run: TaskRun) -> None:
+        for reading, detail in bus.bursts(cycle, state):
+            self.verdict.compared["reads"] += 1
+            self._note(reading, detail=detail)
+        # L2 is known only as the task leaves it, and its result may lie where a copy did.
+        of_l2 = not (state["task.keeping"] and run.task.result.in_l2)
+        for wrong in bus.writes(cycle, state, of_l2=of_l2):
+            self.verdict.compared["write beats"] += 1
+            for reading, detail in wrong:
+                # A copy is not followed through the datapath, so any unit may have spoilt it.
+                blamed = replace(reading, unit=None) if state["task.keeping"] else reading
+                self._note(blamed, detail=detail)
 
     def _end_task(self, cycle: int, fault: int, run: TaskRun | TaskFault) -> None:
         golden = run.fault if isinstance(run, TaskFault) else Fault.NONE
         self.verdict.compared["faults"] += bool(golden)
         self._note(Reading(cycle, "task.fault", show(fault, 3, Radix.FAULT), golden.name))
-        if isinstance(run, TaskRun) and self._from_start:
-            counts = f"high for {self._results} elements", f"high for {run.result.size} elements"
+        if isinstance(run, TaskRun) and self._bus:
+            due = 0 if run.task.chains_result else run.result.size
+            counts = f"high for {self._results} elements", f"high for {due} elements"
             self._note(Reading(cycle, "result.valid", *counts))
 
-    def judge(self, outputs: Iterable[Output]) -> None:
+    def _judge(self, task: TaskPass, outputs: Iterable[Output]) -> None:
         for output in outputs:
-            run = self._golden
-            assert isinstance(run, TaskRun)
-            self._results += "result.value" in output.stages
-            if any(at >= size for at, size in zip(output.element, run.result.shape, strict=True)):
-                if "result.value" in output.stages:
-                    cycle, inside = output.stages["result.value"][0], f"within {run.result.shape}"
-                    self._note(Reading(cycle, "result.valid", f"high for {output.element}", inside))
-                continue
-            self.verdict.compared["results"] += "result.value" in output.stages
-            for reading, detail in self._readings(output, run):
-                self._note(reading, output, detail)
+            result = output.stages.get("result.value")
+            self._results += bool(result)
+            if task.holds(output):
+                self.verdict.compared["results"] += bool(result)
+                for reading, detail, origin in self._readings(task, output):
+                    self._note(reading, output, detail, origin)
+            elif result:
+                found, inside = (
+                    f"high for {output.element}",
+                    f"within {task.expected.run.result.shape}",
+                )
+                self._note(Reading(result.cycle, "result.valid", found, inside))
 
-    def _readings(self, output: Output, run: TaskRun) -> Iterator[tuple[Reading, str]]:
-        """Those that differ, as long as they could be the first."""
+    def _readings(self, task: TaskPass, output: Output) -> Iterator[tuple[Reading, str, str]]:
+        """The first that differ on its way, as long as they could be the first of all."""
         known = self.verdict.difference
-        cycles = [step.cycle for step in output.steps[:1]] + [c for c, _ in output.stages.values()]
-        if known and min(cycles, default=known.cycle) > known.cycle:
+        cycles = [step.cycle for step in output.steps[:1]]
+        cycles += [taps[0].cycle for taps in output.taps.values()]
+        cycles += [sample.cycle for sample in output.stages.values()]
+        if known and min(cycles, default=known.cycle) > known.cycle and not _is_bare_read(known):
             return
-        for term in term_readings(output, run, self.outputs.lanes.latency):
+        for term in task.terms(output, explained=False):
             self.verdict.compared["terms"] += 1
-            for reading in (reading for reading in term.readings.values() if reading.differs):
+            if term.differs:
                 operands = [term.readings.get(name) for name in ("activation", "weight")]
                 product = " x ".join(each.golden for each in operands if each)
-                yield reading, f"term {term.index} ({term.label}){': ' * bool(product)}{product}"
-        if any(reading.differs for reading in finish_readings(output, run, with_readout=False)):
-            yield from ((r, "") for r in finish_readings(output, run, with_readout=True))
+                detail = f"term {term.index} ({term.label}){': ' * bool(product)}{product}"
+                origin = term.operand.origin if term.operand else ""
+                wrong = [*_wrong(term.operand), *term.readings.values()]
+                yield from ((reading, detail, origin) for reading in wrong)
+                return
+        self.verdict.compared["terms"] += output.is_term
+        for step in task.steps(output, explained=False):
+            if step.differs:
+                yield from ((reading, step.what, step.origin) for reading in _wrong(step))
 
-    def _check_writes(self, cycle: int, state: State) -> None:
-        aw, aw_ready, address, more, w, w_ready, data, strobes = (
-            state[f"dram.m_axi_{name}"] for name in _WRITES
-        )
-        size, memory = self._bus_bytes, self._replay.memory
-        if aw and aw_ready:
-            self._addresses.extend(range(address, address + (more + 1) * size, size))
-        if w and w_ready:
-            self._beats.append((cycle, data, strobes))
-        while self._addresses and self._beats:
-            start, (cycle, data, strobes) = self._addresses.popleft(), self._beats.popleft()
-            self.verdict.compared["write beats"] += 1
-            for at in (at for at in range(size) if strobes >> at & 1):
-                byte, offset = bit_field(data, 8 * at, 8), start + at - memory.base
-                inside = 0 <= offset < len(memory.data)
-                golden = f"{memory.data[offset]:#04x}" if inside else "no write"
-                found = "x" if isinstance(byte, Verbatim) else f"{byte:#04x}"
-                reading = Reading(cycle, f"dram.m_axi_wdata[{8 * at + 7}:{8 * at}]", found, golden)
-                self._note(reading, detail=f"address {start + at:#x}")
-
-    def _note(self, reading: Reading, output: Output | None = None, detail: str = "") -> None:
+    def _note(
+        self, reading: Reading, output: Output | None = None, detail: str = "", origin: str = ""
+    ) -> None:
         known = self.verdict.difference
-        if not reading.differs or (known and known.cycle <= reading.cycle):
+        if not reading.differs:
             return
-        on_cores = isinstance(self._golden, TaskRun) and self._golden.task.accumulates
+        adds = known and output and _is_bare_read(known) and known.signal == reading.signal
+        if known and known.cycle < reading.cycle + (not adds):
+            return
+        element = core = lane = None
+        if output and self._pass:
+            reduced = (*output.element[:2], 0, 0)
+            element = reduced if output.is_term else output.element
+            lane = None if output.core is None else output.lane
+            core = output.core if self._pass.on_lanes else None
         self.verdict.difference = Difference(
             reading.cycle,
             reading.signal,
             reading.hardware,
             reading.golden,
             self.number,
-            element=output.element if output else None,
-            core=output.core if output and on_cores else None,
-            lane=output.lane if output and on_cores else None,
-            detail=detail,
+            element,
+            core,
+            lane,
+            detail,
+            reading.unit,
+            origin,
         )
+
+
+def _is_bare_read(found: Difference) -> bool:
+    """A wrong address is seen at once, and the element that it spoils only when that drains."""
+    return found.element is None and found.unit in (Unit.SOURCE_DMA, Unit.OPERAND_DMA)
+
+
+def _wrong(step: Step | None) -> list[Reading]:
+    return list(filter(None, (step.cause, step.reading))) if step else []

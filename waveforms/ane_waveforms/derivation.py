@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from ane_golden import InputError, TaskFault, TaskRun, describe_task
-from ane_waveforms.outputs import Element, Output, Outputs
-from ane_waveforms.readings import Reading, TermReadings, finish_readings, term_readings
-from ane_waveforms.stimulus import Replay, Stimulus
+from ane_golden import InputError, TaskFault, describe_task
+from ane_waveforms import planar_steps
+from ane_waveforms.expected import Expected
+from ane_waveforms.findings import Element, Reading, Step
+from ane_waveforms.outputs import Output, Outputs
+from ane_waveforms.passes import TaskPass
+from ane_waveforms.replay import Replay
+from ane_waveforms.sums import TermReadings
 from ane_waveforms.trace import Trace
+
+_FINISH = ("readout.", "table.", "result.")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,10 @@ class Derivation:
     """Empty if that lane was not traced."""
     finish: list[Reading]
     """The readout, the table's segment and fraction, and the result."""
+    steps: list[Step] = field(default_factory=list)
+    """Everything but `terms`, in order: the operands that no lane takes, and each later value."""
+    scope: str | None = None
+    """The scope with which a trace would show what this one lacks."""
 
     @property
     def saturation(self) -> TermReadings | None:
@@ -32,27 +41,38 @@ class Derivation:
 
     @property
     def differs(self) -> bool:
-        readings = (reading for term in self.terms for reading in term.readings.values())
-        return any(reading.differs for reading in (*readings, *self.finish))
+        return any(each.differs for own in (self.terms, self.finish, self.steps) for each in own)
 
 
-def golden_task(trace: Trace, task: int, stimulus: str | os.PathLike[str] | None) -> TaskRun:
-    run = Replay(Stimulus.of(trace, Path(stimulus) if stimulus else None)).task(task)
-    if run is None:
-        raise InputError(f"the run in {trace.path} has no task {task}")
-    if isinstance(run, TaskFault):
-        raise InputError(f"task {task} has no outputs, because it faults: {run.detail}")
-    return run
+class TracedTask:
+    """One task's outputs. The first of a chained pair runs with the second, and stands for it."""
 
+    def __init__(self, trace: Trace, task: int, stimulus: str | os.PathLike[str] | None) -> None:
+        replay = Replay.of(trace, stimulus)
+        if (run := replay.task(task)) is None:
+            raise InputError(f"the run in {trace.path} has no task {task}")
+        if not isinstance(run, TaskFault) and run.task.chains_result:
+            run = replay.task(task := task + 1)
+        if isinstance(run, TaskFault):
+            raise InputError(f"task {task} has no outputs, because it faults: {run.detail}")
+        assert run is not None
+        self.number, self.expected = task, Expected(run, replay.bars)
+        self._trace, self._outputs = trace, Outputs(trace)
+        self.path = TaskPass(trace, self._outputs, self.expected, len(replay.l2))
 
-def outputs_of(trace: Trace, task: int, run: TaskRun) -> Iterator[Output]:
-    outputs = Outputs(trace)
-    for cycle, state, _ in trace.cycles(outputs.names):
-        if state["task.number"] > task:
-            break
-        if state["task.number"] == task:
-            yield from outputs.feed(cycle, state, reducing=run.task.reduces)
-    yield from outputs.flush()
+    def outputs(self) -> Iterator[Output]:
+        for cycle, state, _ in self._trace.cycles(TaskPass.names(self._trace, self._outputs)):
+            if state["task.number"] > self.number:
+                break
+            if state["task.number"] == self.number:
+                yield from self.path.feed(cycle, state)
+        yield from self.path.flush()
+
+    @property
+    def description(self) -> str:
+        parts = [describe_task(part.task) for part in self.expected.parts]
+        text, task = "; chained into ".join(parts), self.expected.run.task
+        return text + (f"; each term is {planar_steps.term_formula(task)}" if task.reduces else "")
 
 
 def follow(
@@ -62,23 +82,52 @@ def follow(
     stimulus: str | os.PathLike[str] | None = None,
 ) -> Derivation:
     """`element` is an index into the task's NCHW result; leading zeros may be left out."""
-    run = golden_task(trace, task, stimulus)
+    traced = TracedTask(trace, task, stimulus)
+    run, path = traced.expected.run, traced.path
     wanted, shape = (*[0] * (4 - len(element)), *element), run.result.shape
     if len(wanted) > 4 or not all(0 <= at < n for at, n in zip(wanted, shape, strict=True)):
         raise InputError(f"task {task} has results of shape {shape}, so no element {list(element)}")
-    output = next((o for o in outputs_of(trace, task, run) if o.element == wanted), None)
-    if output is None:
+    summands: dict[Element, list[Step]] = {}
+    for output in traced.outputs():
+        if output.is_term and output.element[:2] == wanted[:2] and path.holds(output):
+            summands[output.element] = list(path.steps(output, explained=True))
+        elif not output.is_term and output.element == wanted:
+            break
+    else:
         raise InputError(
             f"element {list(wanted)} of task {task} does not leave the lanes within {trace.path}: "
-            f"trace it with --waves-task {task}"
+            f"trace it with --waves-task {traced.number}"
         )
-    on_lane = run.task.accumulates and output.core is not None
+    steps = list(_summand_steps(traced, output, summands)) if run.task.reduces else []
+    steps += path.steps(output, explained=True)
+    terms, on_lane = list(path.terms(output, explained=True)), path.on_lanes
+    on_lane &= output.core is not None
+    if run.task.reduces:
+        scope = "core0" if any(step.address and not step.reading for step in steps) else None
+    else:
+        shown = terms if path.on_lanes else output.taps
+        scope = None if shown else f"core{output.core or 0}.lane{output.lane}"
     return Derivation(
-        task,
-        describe_task(run.task),
+        traced.number,
+        traced.description,
         output.element,
         output.core if on_lane else None,
         output.lane if on_lane else None,
-        list(term_readings(output, run, trace.engine().latency)),
-        list(finish_readings(output, run, with_readout=True)),
+        terms,
+        [s.reading for s in steps if s.reading and s.reading.signal.startswith(_FINISH)],
+        steps,
+        scope,
     )
+
+
+def _summand_steps(
+    traced: TracedTask, result: Output, seen: dict[Element, list[Step]]
+) -> Iterator[Step]:
+    """Each term's operands and value. The pool only passes them on, so it shows only if wrong."""
+    _, _, rows, columns = traced.expected.run.task.out_shape
+    for row, column in (divmod(at, columns) for at in range(rows * columns)):
+        element = (*result.element[:2], row, column)
+        unseen = traced.path.steps(Output(element, 0, 0, is_term=True), explained=True)
+        for step in seen.get(element) or unseen:
+            if step.differs or not (step.reading and step.reading.signal.startswith("pool.")):
+                yield step

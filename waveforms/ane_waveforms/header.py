@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ane_golden import InputError
 
-FORMAT = 1
+FORMAT = 2
 ROOT = "ane"
 CYCLE_NS = 10
 """Cycle `n` starts at `n * CYCLE_NS`, with the values that the next rising edge will see."""
@@ -15,7 +15,7 @@ CLOCK_CODE = "!"
 
 _SIZE = r"([1-9]\d{0,2})"
 _VERSION = re.compile(
-    rf"ane-cosim trace \d+ (\w+) {_SIZE}x{_SIZE} bus={_SIZE} drain={_SIZE} latency={_SIZE} "
+    rf"ane-cosim trace \d{{1,9}} (\w+) {_SIZE}x{_SIZE} bus={_SIZE} drain={_SIZE} latency={_SIZE} "
     r"last=(\d{1,19}) end=(\w+) stimulus=(\w+)"
 )
 
@@ -37,18 +37,21 @@ class TraceHeader:
     """`complete`, `limit` if the size limit stopped the trace, or `killed`."""
     stimulus: str
     """The digest of the stimulus file."""
+    format: int = FORMAT
+    """1 is that of version 0.1.0, whose probes stop at the lanes, the readout and the table."""
 
     @classmethod
     def parse(cls, version: str) -> "TraceHeader | None":
         found = re.match(r"ane-cosim trace (\d{1,9}) ", version)
         if found and int(found[1]) > FORMAT:
             raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
-        if not (match := _VERSION.fullmatch(version)):
+        if not (found and (match := _VERSION.fullmatch(version))):
             if found:
                 raise InputError("the trace's $version line is damaged: trace the run again")
             return None
         cores, lanes, bus, drain, latency, last = map(int, match.groups()[1:7])
-        return cls(match[1], cores, lanes, bus, drain, latency, last, match[8], match[9])
+        sizes = cores, lanes, bus, drain, latency, last
+        return cls(match[1], *sizes, match[8], match[9], int(found[1]))
 
     def text(self, variables: Iterable[tuple[str, int, str]]) -> str:
         """For variables given as a dotted name, a width and an identifier code."""

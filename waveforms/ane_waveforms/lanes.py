@@ -5,10 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ane_waveforms.gathers import Gathered
 from ane_waveforms.trace import State, Trace
 
 _CONTROLS = ("mac", "mac2", "first", "last", "slot", "result_slot", "weight", "weight2")
 _LANE = ("activation", "overflow", "product", "sum", "saturated", "product2", "sum2", "saturated2")
+_INNER = ("overflow", "product", "product2")
 
 
 @dataclass(slots=True)
@@ -26,6 +28,10 @@ class LaneStep:
     result_slot: int
     weight: int
     activations: list[int]
+    gathered: Gathered | None
+    """The tap that they came from."""
+    aligned: bool = False
+    """The trace has the cycle of the products; a user's own lane may not show them."""
     products: list[int] = field(default_factory=list)
     overflows: list[int] = field(default_factory=list)
     sums: list[int] = field(default_factory=list)
@@ -47,6 +53,9 @@ class Lanes:
             core: {name: [f"core{core}.lane{lane}.{name}" for lane in lanes] for name in _LANE}
             for core, lanes in self.traced.items()
         }
+        for own in self._signals.values():
+            if not all(own[name][0] in trace.widths for name in _INNER):
+                own.update({name: [] for name in _INNER})
         self._in_flight: deque[LaneStep] = deque()
 
     @property
@@ -55,7 +64,12 @@ class Lanes:
         lanes = (n for own in self._signals.values() for names in own.values() for n in names)
         return [*controls, *lanes]
 
-    def feed(self, cycle: int, state: State) -> Iterator[LaneStep]:
+    def clear(self) -> None:
+        self._in_flight.clear()
+
+    def feed(
+        self, cycle: int, state: State, gathered: Gathered | None = None
+    ) -> Iterator[LaneStep]:
         """The steps whose sums appear in this cycle."""
 
         def read(core: int, name: str) -> list[int]:
@@ -65,7 +79,7 @@ class Lanes:
             step = self._in_flight.popleft()
             step.sums = read(step.core, "sum" + step.mac)
             step.saturations = read(step.core, "saturated" + step.mac)
-            if step.products:
+            if step.aligned:
                 yield step
         for core, own in self._controls.items():
             for mac in ("", "2"):
@@ -74,12 +88,13 @@ class Lanes:
                         state[own[name]]
                         for name in ("first", "last", "slot", "result_slot", "weight" + mac)
                     )
-                    operands = weight, read(core, "activation")
+                    operands = weight, read(core, "activation"), gathered
                     self._in_flight.append(
                         LaneStep(cycle, core, mac, first, last, slot, result_slot, *operands)
                     )
         for step in self._in_flight:
             if step.cycle + self.latency == cycle:
+                step.aligned = True
                 step.products = read(step.core, "product" + step.mac)
                 step.overflows = (
                     [0] * len(step.products) if step.mac else read(step.core, "overflow")

@@ -1,4 +1,4 @@
-"""Puts together the derivation of each output element, from its first product to its result.
+"""Puts together the derivation of each output element, from its first operand to its result.
 
 Only the drain knows which element a sum is, so a sum's steps wait until the drain picks its slot.
 From there on, a segment of elements has the same number at each stage.
@@ -7,85 +7,116 @@ From there on, a segment of elements has the same number at each stage.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ane_golden.regmap.phase import Phase
+from ane_waveforms.findings import Element, Sample
+from ane_waveforms.gathers import Gathered, Gathers
 from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace
 
-Element = tuple[int, int, int, int]
-"""Group, channel, row and column."""
-
-_PLACE = ("valid", "number", "group", "channel", "row", "column", "lane", "length")
-_VALUES = {"readout": ("value",), "table": ("segment", "fraction"), "result": ("value",)}
+_PLACE = ("group", "channel", "row", "column", "lane", "length")
+_VALUES = {
+    "pool.out": ("a", "b", "gain"),
+    "planar.in": ("a", "b", "gain"),
+    "reducer.in": ("value",),
+    "planar.out": ("value",),
+    "reducer.out": ("value",),
+    "combiner": ("mantissa", "exponent", "infinite"),
+    "readout": ("value",),
+    "table": ("segment", "fraction"),
+    "activation": ("value",),
+    "result": ("value",),
+}
 
 
 @dataclass(slots=True)
 class Output:
     """What a trace shows of one element. A window or a scope may leave any part out."""
 
-    task: int
     element: Element
     lane: int
     position: int
     """Which of the results of one cycle it is."""
+    number: int = 0
+    """Of its segment."""
+    is_term: bool = False
+    """It is one of the many that a reduction makes into a result."""
     core: int | None = None
     steps: Sequence[LaneStep] = ()
     """The last ones, if the window opened during the sum."""
     lane_index: int = 0
     """Of `lane` in the steps' lists."""
-    stages: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The cycle and the value of each signal that held it after the lane."""
+    taps: dict[int, list[Gathered]] = field(default_factory=dict)
+    """Those that went through the pool, by source, if its lane was traced."""
+    stages: dict[str, Sample] = field(default_factory=dict)
+    """Each signal that held it from the drain on, by its name without the position."""
 
 
 class Outputs:
-    """Feed it every cycle, in a state that has `names`."""
+    """Feed it every cycle of a job, in a state that has `names`."""
 
     def __init__(self, trace: Trace) -> None:
-        self.lanes, self._drain = Lanes(trace), trace.engine().drain
-        self._stages = [stage for stage in _VALUES if f"{stage}.valid" in trace.widths]
+        self.gathers, self._drain = Gathers(trace), trace.engine().drain
+        self.lanes = Lanes(trace)
+        self._stages: dict[str, dict[str, list[str]]] = {}
+        for stage, values in _VALUES.items():
+            signals = {f"{stage}.{n}": self._positions(trace, f"{stage}.{n}") for n in values}
+            needed = [f"{stage}.valid", f"{stage}.number", *(own[0] for own in signals.values())]
+            if stage == "result" or all(name in trace.widths for name in needed):
+                self._stages[stage] = signals
         self._open: dict[tuple[int, str, int], list[LaneStep]] = {}
         self._finished: dict[tuple[int, str, int], list[LaneStep]] = {}
         self._picked: dict[int, list[Output]] = {}
+        self._reduced: dict[int, Sample] = {}
+        self.column_step = 1
+
+    def _positions(self, trace: Trace, name: str) -> list[str]:
+        """One signal may serve them all."""
+        return [name if name in trace.widths else f"{name}{at}" for at in range(self._drain)]
 
     @property
     def names(self) -> list[str]:
-        names = [f"task.{name}" for name in ("number", "phase", "keeping")]
-        names += [f"drain.{name}" for name in (*_PLACE, "core", "slot", "second")]
+        names = [f"drain.{n}" for n in ("valid", "number", *_PLACE, "core", "slot", "second")]
         names += [f"result.{name}" for name in _PLACE]
-        for stage in self._stages:
+        for stage, signals in self._stages.items():
             names += [f"{stage}.valid", f"{stage}.number"]
-            names += [f"{stage}.{n}{at}" for n in _VALUES[stage] for at in range(self._drain)]
-        return [*names, *self.lanes.names]
+            names += [name for own in signals.values() for name in own]
+        return [*names, *self.lanes.names, *self.gathers.names]
 
     def feed(self, cycle: int, state: State, *, reducing: bool) -> Iterator[Output]:
-        """The outputs whose stories end in this cycle. Many picks make one reduced result."""
-        steps = list(self.lanes.feed(cycle, state))
-        if state["task.phase"] != Phase.RUN or state["task.keeping"]:
-            yield from self.flush()
-            return
-        for step in steps:
-            self._add(step)
-        if state["drain.valid"] and not reducing:
-            self._pick(state)
-        for stage in self._stages:
+        """The outputs whose derivations end in this cycle."""
+        for step in self.lanes.feed(cycle, state, self.gathers.latest):
+            # Just after a window opens, the tap that the lanes hold is not known.
+            if step.gathered or step.first or not self.gathers.traced:
+                self._add(step)
+        self.gathers.feed(cycle, state)
+        if state["drain.valid"] and (not reducing or "reducer.in" in self._stages):
+            self._pick(state, reducing)
+        for stage, signals in self._stages.items():
             if not state[f"{stage}.valid"]:
                 continue
-            number, is_last = state[f"{stage}.number"], stage == "result"
-            outputs = self._picked.get(number, [])
-            if is_last:
-                outputs = self._at_result(state, self._picked.pop(number, []))
+            number = state[f"{stage}.number"]
+            if stage == "reducer.out":
+                name = "reducer.out.value"
+                self._reduced[number] = Sample(cycle, name, state[name])
+                continue
+            if stage == "result":
+                outputs = self._at_result(state, number, reducing)
+            elif stage == "reducer.in":
+                outputs = self._picked.pop(number, [])
+            else:
+                outputs = self._picked.get(number, [])
             for output in outputs:
-                for name in _VALUES[stage]:
-                    signal = f"{stage}.{name}"
-                    output.stages[signal] = cycle, state[f"{signal}{output.position}"]
-            if is_last:
+                for name, own in signals.items():
+                    signal = own[output.position]
+                    output.stages[name] = Sample(cycle, signal, state[signal])
+            if stage in ("result", "reducer.in"):
                 yield from outputs
 
     def flush(self) -> Iterator[Output]:
-        """Those that have left the lanes, but have no result yet."""
+        """Those that have left the lanes, but have no result yet. It ends the job."""
         while self._picked:
             yield from self._picked.pop(next(iter(self._picked)))
-        self._open.clear()
-        self._finished.clear()
+        for collected in (self._open, self._finished, self._reduced, self.gathers, self.lanes):
+            collected.clear()
 
     def _add(self, step: LaneStep) -> None:
         key = step.core, step.mac, step.slot
@@ -96,24 +127,29 @@ class Outputs:
             self._finished[step.core, step.mac, step.result_slot] = self._open.pop(key)
 
     def _segment(self, stage: str, state: State) -> list[Output]:
-        group, channel, row, column, lane, length = (state[f"{stage}.{n}"] for n in _PLACE[2:])
-        task = state["task.number"]
-        return [
-            Output(task, (group, channel, row, column + at), lane + at, (lane + at) % self._drain)
-            for at in range(length)
-        ]
+        group, channel, row, column, lane, length = (state[f"{stage}.{n}"] for n in _PLACE)
+        columns = enumerate(
+            range(column, column + length * self.column_step, self.column_step), lane
+        )
+        return [Output((group, channel, row, x), at, at % self._drain) for at, x in columns]
 
-    def _pick(self, state: State) -> None:
-        core, mac = state["drain.core"], "2" if state["drain.second"] else ""
-        steps = self._finished.get((core, mac, state["drain.slot"]), [])
+    def _pick(self, state: State, reducing: bool) -> None:
+        core, mac, slot = state["drain.core"], "2" * state["drain.second"], state["drain.slot"]
+        steps, taps = self._finished.get((core, mac, slot), []), self.gathers.pooled(slot)
         traced = self.lanes.traced.get(core, [])
         self._picked[state["drain.number"]] = outputs = self._segment("drain", state)
         for output in outputs:
-            output.core = core
+            output.core, output.number, output.is_term = core, state["drain.number"], reducing
+            output.taps = {at: own for at, own in taps.items() if output.lane in own[0].elements}
             if output.lane in traced:
                 output.steps, output.lane_index = steps, traced.index(output.lane)
 
-    def _at_result(self, state: State, picked: list[Output]) -> list[Output]:
+    def _at_result(self, state: State, number: int, reducing: bool) -> list[Output]:
         """A result is what its own place says, even if a bug has parted it from its pick."""
-        earlier = {output.element: output for output in picked}
-        return [earlier.get(output.element, output) for output in self._segment("result", state)]
+        outputs = self._segment("result", state)
+        if not reducing:
+            earlier = {output.element: output for output in self._picked.pop(number, [])}
+            return [earlier.get(output.element, output) for output in outputs]
+        if (reduced := self._reduced.pop(number, None)) and outputs:
+            outputs[0].stages[reduced.signal] = reduced
+        return outputs

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ane_golden import InputError, Machine, Memory, Submission, TaskFault, TaskRun, atomic_path
+from ane_golden import InputError, Memory, Submission, atomic_path
 from ane_golden.fp16 import Array
+from ane_golden.regmap.modes import Generation
 from ane_waveforms.files import companion
 from ane_waveforms.trace import Trace
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".stimulus.npz"
 
 
@@ -32,19 +33,19 @@ class Stimulus:
     jobs: list[RecordedJob] = field(default_factory=list)
     l2: Array | None = None
     """What L2 held when the trace began, unless that was zeros."""
+    m4_decoder: bool = True
+    version: int = FORMAT
 
     def _index(self) -> str:
         jobs = [
             {"base": j.memory.base, "reset": j.reset, "submissions": [*map(asdict, j.submissions)]}
             for j in self.jobs
         ]
-        return json.dumps({"version": FORMAT, "l2_bytes": self.l2_bytes, "jobs": jobs}, default=int)
+        engine = {"l2_bytes": self.l2_bytes, "m4_decoder": self.m4_decoder}
+        return json.dumps({"version": FORMAT, **engine, "jobs": jobs}, default=int)
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self._index().encode())
-        for image in self._images().values():
-            digest.update(image.tobytes())
-        return digest.hexdigest()[:12]
+        return _digest(self._index(), self._images().values())
 
     def _images(self) -> dict[str, Array]:
         images = {f"memory{at}": job.memory.data for at, job in enumerate(self.jobs)}
@@ -59,7 +60,7 @@ class Stimulus:
         """The one that was saved beside `trace`, or is now at `path`."""
         digest, path = trace.engine().stimulus, path or companion(trace.path, SUFFIX)
         try:
-            stimulus = cls._load(path)
+            stimulus, found = cls._load(path)
         except (FileNotFoundError, PermissionError) as error:
             raise InputError(
                 f"the golden model needs {path}, which was written with the trace: "
@@ -69,53 +70,38 @@ class Stimulus:
             raise
         except Exception:  # zipfile and numpy's header parser raise many kinds
             raise InputError(f"{path} is not a stimulus file, or is damaged") from None
-        if stimulus.digest() != digest:
+        if found != digest:
             raise InputError(f"{path} is from another run than {trace.path}: trace it again")
         return stimulus
 
     @classmethod
-    def _load(cls, path: Path) -> "Stimulus":
+    def _load(cls, path: Path) -> tuple["Stimulus", str]:
+        """With its digest."""
         with np.load(path) as archive:
-            index = json.loads(str(archive["index"]))
+            index = json.loads(text := str(archive["index"]))
             if index["version"] > FORMAT:
                 raise InputError(f"{path} is from a newer anesim: upgrade")
             jobs = [
                 RecordedJob(
                     Memory(archive[f"memory{at}"], job["base"]),
-                    [Submission(**s | {"bars": tuple(s["bars"])}) for s in job["submissions"]],
+                    [_submission(**fields) for fields in job["submissions"]],
                     job["reset"],
                 )
                 for at, job in enumerate(index["jobs"])
             ]
-            return cls(index["l2_bytes"], jobs, archive.get("l2"))
-
-    def _tasks(self) -> Iterator[tuple[TaskRun | TaskFault, Memory]]:
-        machine = Machine(self.l2_bytes)
-        if self.l2 is not None:
-            machine.l2[:] = self.l2
-        for job in self.jobs:
-            if job.reset:
-                machine.reset()
-            memory = job.memory.copy()
-            for submission in job.submissions:
-                try:
-                    yield from ((run, memory) for run in machine.steps(memory, submission))
-                except TaskFault as fault:
-                    yield fault, memory
+            engine = archive.get("l2"), index.get("m4_decoder", False), index["version"]
+        stimulus = cls(index["l2_bytes"], jobs, *engine)
+        return stimulus, _digest(text, stimulus._images().values())
 
 
-class Replay:
-    """The golden model, run forward to whichever of a trace's tasks is asked for."""
+def _submission(
+    address: int, words: int, tasks: int, bars: list[int], generation: int = Generation.M1
+) -> Submission:
+    return Submission(address, words, tasks, tuple(bars), Generation(generation))
 
-    def __init__(self, stimulus: Stimulus) -> None:
-        self._tasks, self._number = stimulus._tasks(), -1
-        self._outcome: TaskRun | TaskFault | None = None
-        self.memory = Memory(np.zeros(0, np.uint8))
-        """As that task leaves it."""
 
-    def task(self, number: int) -> TaskRun | TaskFault | None:
-        """None if the golden model runs no such task."""
-        while self._number < number:
-            self._outcome, self.memory = next(self._tasks, (None, self.memory))
-            self._number = number if self._outcome is None else self._number + 1
-        return self._outcome
+def _digest(index: str, images: Iterable[Array]) -> str:
+    digest = hashlib.sha256(index.encode())
+    for image in images:
+        digest.update(image.tobytes())
+    return digest.hexdigest()[:12]

@@ -17,7 +17,8 @@ MAX_EVENTS = 100
 """The saturation events that are kept; all are counted."""
 MAX_BINS = 4096
 DMA_PATHS = ("descriptor", "kernel", "source", "result")
-"""The first three in the order of their AXI ids."""
+READ_PATHS = ("descriptor", "kernel", "source", "source")
+"""By AXI id. The last reads the other source of a chained pair."""
 STALLS = ("source", "kernel", "drain")
 
 _BUS = ("rvalid", "rready", "rid", "wvalid", "wready")
@@ -26,7 +27,6 @@ _NAMES = (
     *(f"activity.{name}" for name in ("macs", "saturated", "cores")),
     *(f"activity.{name}_stall" for name in STALLS),
     *(f"dram.m_axi_{name}" for name in _BUS),
-    *descriptors.NAMES,
 )
 
 
@@ -109,7 +109,7 @@ class Summary:
         tasks = [
             vars(task)
             | {
-                "descriptor": task.descriptor and task.descriptor.fields(),
+                "descriptor": task.descriptor and descriptors.fields_of(task.descriptor),
                 "description": task.description,
                 "cycles": task.cycles,
                 "busy_lanes": self.busy_lanes(task),
@@ -132,7 +132,7 @@ def summarise(trace: Trace, window: Window | None = None, task: int | None = Non
     """Memory grows with the number of tasks, and not with the number of cycles."""
     summary, lanes = Summary(trace.engine()), Lanes(trace)
     saturated: dict[tuple[int, str, int], list[int]] = {}
-    for cycle, state, _ in trace.cycles([*_NAMES, *lanes.names], window):
+    for cycle, state, _ in trace.cycles([*_NAMES, *descriptors.names(trace), *lanes.names], window):
         if task is not None and state["task.number"] > task:
             break
         if task is not None and (state["task.number"] < task or not state["task.phase"]):
@@ -180,7 +180,7 @@ def _count(summary: Summary, cycle: int, state: State) -> None:
     if current is None:
         tasks.append(current := TaskSummary(number, state["task.address"], cycle))
     if current.descriptor is None and phase in descriptors.DECODED:
-        current.descriptor = descriptors.task_in(state)
+        current.descriptor = descriptors.task_in(state, summary.origin)
     name = show(phase, 4, Radix.PHASE)
     so_far = current.phases.pop()[1] if current.phases and current.phases[-1][0] == name else 0
     current.phases.append((name, so_far + 1))
@@ -191,7 +191,7 @@ def _count(summary: Summary, cycle: int, state: State) -> None:
     stalls += ["drain"] if phase == Phase.SETTLE else []
     paths = ["result"] if state["dram.m_axi_wvalid"] and state["dram.m_axi_wready"] else []
     if state["dram.m_axi_rvalid"] and state["dram.m_axi_rready"]:
-        paths.append(DMA_PATHS[state["dram.m_axi_rid"]])
+        paths.append(READ_PATHS[state["dram.m_axi_rid"]])
     for stall in stalls:
         current.stalls[stall] += 1
     for path in paths:

@@ -10,11 +10,12 @@ import numpy as np
 
 from ane_golden.fp16 import operand
 from ane_golden.mac import FRACTION_BITS
-from ane_golden.regmap.modes import Fault, TableWord
+from ane_golden.regmap.modes import SUM_FRACTION_BITS, TERM_INTEGER_BITS, Fault, TableWord
 from ane_golden.regmap.phase import Phase
 
 OPERAND_BITS = 17
 TABLE_FRACTION_BITS = 24
+TERM_BITS = SUM_FRACTION_BITS + TERM_INTEGER_BITS + 2
 _OPERAND_BIAS = 25
 _INTEGER_EXPONENT = 17
 _WIDEST_DECIMAL = 1024
@@ -30,6 +31,7 @@ class Radix(StrEnum):
     OPERAND = "operand"
     BYTE = "byte"
     FRACTION = "fraction"
+    TERM = "term"
     SEGMENT = "segment"
     SATURATION = "saturation"
     PHASE = "phase"
@@ -42,7 +44,12 @@ ELEMENT_BITS = {Radix.FP16: 16, Radix.Q16: 32, Radix.OPERAND: OPERAND_BITS}
 _RADIXES = {
     r"task\.phase": Radix.PHASE,
     r"task\.fault": Radix.FAULT,
-    r"(result|readout)\.value\d+|descriptor\.(acc_bias|post_scale)": Radix.FP16,
+    r"reducer\.in\.value\d+": Radix.TERM,
+    r".*\.value\d*|gather\.element\d+|pool\.out\.([ab]\d+|gain)": Radix.FP16,
+    r"descriptor\.(acc_bias|post_scale)": Radix.FP16,
+    r"planar\.in\.([ab]\d+|gain)": Radix.OPERAND,
+    r"combiner\.(mantissa|exponent)\d+": Radix.INT,
+    r"combiner\.infinite\d+": Radix.SATURATION,
     r"core.*\.(weight|activations?)": Radix.OPERAND,
     r"core.*\.weight2": Radix.BYTE,
     r"core.*\.(product|sum)": Radix.Q16,
@@ -50,7 +57,7 @@ _RADIXES = {
     r"core.*\.saturated2?": Radix.SATURATION,
     r"table\.segment\d+": Radix.SEGMENT,
     r"table\.fraction\d+": Radix.FRACTION,
-    r".*(addr|address|data|strb|word|base\d*|offset)|activity\.cores": Radix.HEX,
+    r".*(addr|address|data|strb|strobes|word|base\d*|offset)|activity\.cores": Radix.HEX,
 }
 SATURATIONS = ("no", "+inf", "-inf")
 
@@ -99,6 +106,18 @@ def operand_value(bits: int) -> float:
     is_integer = exponent == _INTEGER_EXPONENT and mantissa < 0x400
     magnitude = float(mantissa) if is_integer else math.ldexp(mantissa, exponent - _OPERAND_BIAS)
     return -magnitude if bits >> 16 & 1 else magnitude
+
+
+def element_value(bits: int, *, wide: bool) -> float:
+    """What the gather gives: FP16, or for an 8-bit source a sign and a magnitude."""
+    if wide or bits & 0x7C00:
+        return float(operand(bits))
+    return -(bits & 0x3FF) if bits >> 15 else bits
+
+
+def term_text(units: int) -> str:
+    """A reduction's term, or its sum."""
+    return f"{math.ldexp(units, -SUM_FRACTION_BITS):.9g}"
 
 
 def byte_value(bits: int) -> int:
@@ -167,6 +186,8 @@ def show(value: int, width: int, radix: Radix) -> str:
             return str(byte_value(value))
         case Radix.FRACTION:
             return f"{value / 2**TABLE_FRACTION_BITS:.6g}"
+        case Radix.TERM:
+            return term_text(signed(value, width))
         case Radix.SEGMENT:
             return segment_text(value)
     names = state_names(radix)

@@ -11,11 +11,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import cocotb
 from cocotb.triggers import FallingEdge, ReadOnly
 
+import cocotb
 from ane_cosim.driver import Hardware, Request
 from ane_cosim.tracing import probes
+from ane_cosim.tracing.datapath_probes import FINISHER
 from ane_cosim.tracing.plan import BODY_FILE
 from ane_cosim.tracing.recorder import Recorder, as_request
 from ane_cosim.tracing.sampler import Sampler
@@ -47,9 +48,8 @@ class EngineTracer:
             lanes=hardware.lanes,
             l2_bytes=hardware.l2_bytes,
             bus_bytes=hardware.bus_bytes,
-            max_drain=next(
-                n for n in count(1) if self._find(f"datapath.finisher.planar{n}") is None
-            ),
+            m4_decoder=hardware.m4_decoder,
+            max_drain=next(n for n in count(1) if self._find(f"{FINISHER}planar{n}") is None),
         )
         self._recorder = Recorder(request, config, l2)
         self._recorder.keep_only(lambda source: self._find(source) is not None)

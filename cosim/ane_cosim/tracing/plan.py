@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ane_cosim.tracing import probes
-from ane_cosim.tracing.probes import Probe
+from ane_cosim.tracing.probe import Probe
 from ane_cosim.tracing.request import Tracing
 from ane_golden import InputError
 from ane_hdl.config import Config
@@ -23,11 +23,11 @@ def code(index: int) -> str:
     return _DIGITS[index // len(_DIGITS)] + _DIGITS[index % len(_DIGITS)]
 
 
-def array_probes(config: Config) -> Iterator[tuple[int | None, Probe]]:
-    """Everything in one core, each with its lane if it has one."""
-    yield from ((None, probe) for probe in probes.core_probes(config))
+def array_probes(config: Config) -> Iterator[Probe]:
+    """Everything in one core."""
+    yield from probes.core_probes(config)
     for lane in range(config.lanes):
-        yield from ((lane, probe) for probe in probes.lane_probes(lane))
+        yield from probes.lane_probes(lane)
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,18 @@ class Plan:
             limit=int(request.megabytes * 1e6),
         )
 
+    def _has_lane(self, lane: int | None) -> bool:
+        return bool(self.all_lanes) or lane in (None, self.lane)
+
     def probes(self, config: Config) -> Iterator[tuple[str, Probe]]:
         """Each with its code, its full name, and its sources relative to the engine."""
         for index, probe in enumerate(probes.engine_probes(config)):
-            if self.detail or not probe.detail:
+            if not probe.detail or (self.detail and self._has_lane(probe.lane)):
                 yield ENGINE_LETTER + code(index), probe
         for core in (core for core in range(config.cores) if self.cores >> core & 1):
             array = f"{probes.core_path(core)}.{probes.ARRAY_INSTANCE}"
-            for index, (lane, probe) in enumerate(array_probes(config)):
-                if self.all_lanes or lane == self.lane or (lane is None and not probe.detail):
+            for index, probe in enumerate(array_probes(config)):
+                if self._has_lane(probe.lane) and (self.all_lanes or not probe.detail):
                     sources = tuple(f"{array}.{source}" for source in probe.sources)
                     placed = replace(probe, name=f"core{core}.{probe.name}", sources=sources)
                     yield chr(FIRST_CORE_LETTER + core) + code(index), placed

@@ -12,9 +12,9 @@ from ane_cosim.driver import Request
 from ane_cosim.tracing import probes, verilog_monitor
 from ane_cosim.tracing.hierarchy import Hierarchy
 from ane_cosim.tracing.plan import BODY_FILE, Plan
-from ane_cosim.tracing.probes import Probe
+from ane_cosim.tracing.probe import Probe
 from ane_cosim.tracing.request import Tracing
-from ane_golden import InputWarning, Memory, Submission
+from ane_golden import InputWarning, Memory
 from ane_golden.fp16 import Array
 from ane_hdl.config import Config
 from ane_waveforms import Trace, files, write_save_file
@@ -32,7 +32,7 @@ class Recorder:
         self.path, self.config, self.plan = Path(request), config, Plan.of(request, config)
         self._absent: set[str] = set()
         held = l2.copy() if l2 is not None and l2.any() else None
-        self._stimulus = Stimulus(config.l2_bytes, l2=held)
+        self._stimulus = Stimulus(config.l2_bytes, l2=held, m4_decoder=config.m4_decoder)
 
     @property
     def probes(self) -> dict[str, Probe]:
@@ -54,7 +54,7 @@ class Recorder:
 
     def note(self, memory: Memory, requests: Sequence[Request], *, reset: bool) -> None:
         """Called for each job, so that the golden model can repeat it later."""
-        submissions = [Submission(r.address, r.words, r.tasks, tuple(r.bars)) for r in requests]
+        submissions = [request.submission for request in requests]
         self._stimulus.jobs.append(RecordedJob(memory.copy(), submissions, reset))
 
     def save(self, folder: Path, simulator: str, *, killed: bool) -> None:

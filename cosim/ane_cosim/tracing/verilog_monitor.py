@@ -19,7 +19,7 @@ from ane_cosim.tracing.plan import (
     array_probes,
     code,
 )
-from ane_cosim.tracing.probes import Counting, Probe
+from ane_cosim.tracing.probe import Counting, Probe
 from ane_golden import InputError, ToolError
 from ane_hdl.config import Config
 from ane_waveforms.header import CLOCK_CODE, CYCLE_NS
@@ -74,8 +74,18 @@ class _Expression:
     __radd__, __rsub__, __rmul__ = (_binary(symbol, swapped=True) for symbol in "+-*")
 
 
-def _expression(probe: Probe) -> str:
+def _combined(probe: Probe) -> str:
     return str(probe.combine(*map(_Expression, probe.sources)))
+
+
+def _history(probe: Probe) -> tuple[str, int]:
+    """The shift register of a delayed probe, and its bits for each cycle."""
+    return "trace_history_" + probe.name.replace(".", "_"), 1 if probe.counting else probe.width
+
+
+def _expression(probe: Probe) -> str:
+    name, bits = _history(probe)
+    return f"{name}[{bits * probe.delay - 1} -: {bits}]" if probe.delay else _combined(probe)
 
 
 def _counter(probe: Probe) -> str:
@@ -102,6 +112,14 @@ def _sample(index: int, probe: Probe, letter: str, *arguments: str) -> str:
     )
 
 
+def _for_lane(probe: Probe) -> str:
+    return "1" if probe.lane is None else f"(trace_all_lanes || trace_lane == {probe.lane})"
+
+
+def _blocks(samples: dict[str, str]) -> str:
+    return "".join(f"    if ({wanted}) begin\n{text}    end\n" for wanted, text in samples.items())
+
+
 def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
     every = probes.engine_probes(config)
     present = {
@@ -109,9 +127,10 @@ def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
         for index, probe in enumerate(every)
         if hierarchy.has(probes.ENGINE_MODULE, *probe.sources)
     }
-    samples = {False: "", True: ""}
+    samples: dict[str, str] = {}
     for index, probe in present.items():
-        samples[probe.detail] += _sample(index, probe, ENGINE_LETTER)
+        wanted = f"trace_detail[0] && {_for_lane(probe)}" if probe.detail else "1"
+        samples[wanted] = samples.get(wanted, "") + _sample(index, probe, ENGINE_LETTER)
     settings = [f"trace_{field.name}" for field in fields(Plan)]
     reads = "".join(f'    if (!$value$plusargs("{s}=%h", {s})) $finish;\n' for s in settings)
 
@@ -121,6 +140,11 @@ def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
         kept = _expression(probes.RUNNING) if probe.counting is Counting.WHILE_RUNNING else "1"
         counters += f"  reg [{probe.width - 1}:0] {name} = 0;\n"
         counts += f"    {name} <= {kept} ? {name} + {_expression(probe)} : 0;\n"
+    for probe in (probe for probe in present.values() if probe.delay):
+        name, bits = _history(probe)
+        shifted = f"{name} << {bits} | {_combined(probe)}"
+        counters += f"  reg [{bits * probe.delay - 1}:0] {name} = 0;\n"
+        counts += f"    {name} <= {_expression(probes.RUNNING)} ? {shifted} : 0;\n"
     for core in range(config.cores):
         orders += (
             f"    {probes.core_path(core)}.trace_orders <= {{trace_on & trace_cores[{core}], "
@@ -156,28 +180,22 @@ def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
   always @(posedge clk) begin
     trace_cycle <= trace_cycle + 1;
 {counts}    if (trace_on) begin
-{samples[False]}    end
-    if (trace_on && trace_detail[0]) begin
-{samples[True]}    end
+{_blocks(samples)}    end
   end"""
 
 
 def _array_monitor(config: Config, hierarchy: Hierarchy) -> str:
     every = list(array_probes(config))
     samples: dict[str, str] = {}
-    for index, (lane, probe) in enumerate(every):
+    for index, probe in enumerate(every):
         if not hierarchy.has(probes.ARRAY_MODULE, *probe.sources):
             continue
-        wanted = "trace_all_lanes" if probe.detail else "1"
-        wanted = wanted if lane is None else f"trace_all_lanes || trace_lane == {lane}"
+        wanted = "trace_all_lanes" if probe.detail else _for_lane(probe)
         samples[wanted] = samples.get(wanted, "") + _sample(index, probe, "%c", "trace_letter")
     wires = "".join(f"  wire [{width - 1}:0] trace_{name};\n" for name, width in _ORDERS.items())
-    blocks = "".join(
-        f"    if ({wanted}) begin\n{text}    end\n" for wanted, text in samples.items()
-    )
     return f"""
 {wires}  assign {{{", ".join(f"trace_{name}" for name in _ORDERS)}}} = trace_orders;
-{_registers(probe for _, probe in every)}
+{_registers(every)}
 
   always @(posedge clk) if (trace_on) begin
-{blocks}  end"""
+{_blocks(samples)}  end"""

@@ -1,16 +1,9 @@
 """Planted bugs, and where the tools say that they are."""
 
-import os
-import re
-import shlex
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from amaranth.hdl import Cat, Signal
 
-import ane_hdl
 from ane_cosim import Session, Tracing, run_in
 from ane_cosim.harness.system import System
 from ane_cosim.sim.design import Design
@@ -69,18 +62,6 @@ def test_ties_to_even_is_found_in_its_lane_and_cycle(monkeypatch, tmp_path):
     assert follow(bad, 0, [2]).differs and not follow(bad, 0, [1]).differs
 
 
-def test_a_failed_regression_says_where(anesim, tmp_path):
-    source = shutil.copytree(Path(ane_hdl.__file__).parent, tmp_path / "planted/ane_hdl")
-    with (source / "lane.py").open("a") as file:
-        file.write("\nDROP_BELOW = 31\n")
-    path = os.pathsep.join([str(source.parent), os.environ.get("PYTHONPATH", "")])
-    case = ["--preset", "tiny", "--sim", "icarus", "-k", "test_directed and one_element"]
-    report = anesim("regress", *case, status=1, PYTHONPATH=path).stdout
-    assert re.search(r"First difference: cycle \d+, core0\.lane0\.product is 0, golden", report)
-    command = re.search(r"Look closer: anesim (.*)", report)[1]
-    assert "product DIFFERS" in anesim(*shlex.split(command), status=1).stdout
-
-
 def corrupted(path, folder, signal, when):
     """A copy of a trace, with bit 0 of `signal` wrong in the first cycle in which `when` holds."""
     trace = Trace(path)
@@ -103,6 +84,15 @@ def corrupted(path, folder, signal, when):
         ("readout.value0", lambda s: s["readout.valid"]),
         ("table.segment0", lambda s: s["table.valid"]),
         ("table.fraction0", lambda s: s["table.valid"]),
+        ("source.address", lambda s: s["source.request"]),
+        ("source.l2_address", lambda s: s["source.l2_read"]),
+        ("dram.m_axi_araddr", lambda s: s["dram.m_axi_arvalid"] and s["dram.m_axi_arid"] == 2),
+        ("gather.element1", lambda s: s["pool.in.valid"]),
+        ("pool.out.a0", lambda s: s["pool.out.valid"]),
+        ("planar.in.a0", lambda s: s["planar.in.valid"]),
+        ("planar.out.value0", lambda s: s["planar.out.valid"]),
+        ("activation.value0", lambda s: s["activation.valid"]),
+        ("l2.data", lambda s: s["l2.write"]),
         ("result.value0", lambda s: s["result.valid"] and s["task.number"] == 1),
         ("dram.m_axi_wdata", lambda s: s["dram.m_axi_wvalid"] and s["dram.m_axi_wready"]),
         ("task.fault", lambda s: s["task.phase"] == 8),

@@ -2,21 +2,19 @@
 
 import gzip
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ane_cosim
 from ane_cosim import Session, Tracing
-from ane_cosim.session import engine_design, request_for
+from ane_cosim.session import request_for
 from ane_golden import Fault, InputError, InputWarning, convolution, place
 from ane_golden.generator import faulting_case, random_case
 from ane_hdl.config import PRESETS
 from ane_waveforms import Trace, Window, check, diff, follow, summarise
 
 TINY = PRESETS["tiny"]
-TWO_CORES = replace(TINY, cores=2, bus_bytes=8, max_drain=2)
 
 
 def assert_counts_agree(tasks, counters):
@@ -28,12 +26,6 @@ def assert_counts_agree(tasks, counters):
         assert found == {name: getattr(counted, name) for name in found}
 
 
-@pytest.fixture(scope="module")
-def compiled_apart():
-    """Verilator compiles this one's MAC array by itself, as it does that of `m1`."""
-    return replace(engine_design(TWO_CORES), shared_modules=("ane_mac_array",), optimisation="-O0")
-
-
 def test_icarus_counts_equal_the_counters(traced, chain):
     path, result = traced()
     summary = summarise(Trace(path))
@@ -42,14 +34,15 @@ def test_icarus_counts_equal_the_counters(traced, chain):
     assert all(task.whole for task in summary.tasks)
 
 
-def test_verilator_counts_equal_the_counters_and_random_programs_check(compiled_apart, tmp_path):
+def test_verilator_counts_equal_the_counters_and_random_programs_check(two_cores, tmp_path):
+    config, design = two_cores
     waves, counters, faults = Tracing(tmp_path / "random.vcd", "all"), [], []
-    with Session(TWO_CORES, simulator="verilator", design=compiled_apart, waves=waves) as session:
+    with Session(config, simulator="verilator", design=design, waves=waves) as session:
         for seed in range(10):
             case = random_case(seed, max_operations=1500, max_elements=200)
             counters += ane_cosim.run_in(session, case.program, case.inputs, seconds=300).counters
         for fault in (Fault.MALFORMED_PACKET, Fault.COEFFICIENT_OVERRUN, Fault.ZERO_DIMENSION):
-            case = faulting_case(fault, 0, l2_bytes=TWO_CORES.l2_bytes)
+            case = faulting_case(fault, 0, l2_bytes=config.l2_bytes)
             image = place(case.program, case.inputs)
             checked = session.check(image.memory, [request_for(image)], seconds=300)
             counters, faults = counters + checked.record.counters, [*faults, fault.name]
@@ -60,10 +53,11 @@ def test_verilator_counts_equal_the_counters_and_random_programs_check(compiled_
     assert verdict.difference is None and all(verdict.compared.values())
 
 
-def test_verilator_and_icarus_write_the_same_lane(compiled_apart, chain, tmp_path):
+def test_verilator_and_icarus_write_the_same_lane(two_cores, chain, tmp_path):
+    config, design = two_cores
     for simulator in ("verilator", "icarus"):
         waves = Tracing(tmp_path / f"{simulator}.vcd", "core1.lane2", task=0)
-        with Session(TWO_CORES, simulator=simulator, design=compiled_apart, waves=waves) as session:
+        with Session(config, simulator=simulator, design=design, waves=waves) as session:
             ane_cosim.run_in(session, *chain, seconds=300)
     ours, theirs = Trace(tmp_path / "verilator.vcd"), Trace(tmp_path / "icarus.vcd")
     assert ours.match("*.sum") == ["core1.lane2.sum"]

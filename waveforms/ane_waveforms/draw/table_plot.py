@@ -21,15 +21,21 @@ FUNCTIONS: dict[str, Function] = {
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
     "exp": np.exp,
     "exp2": np.exp2,
+    "log2": np.log2,
     "sqrt": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "reciprocal": lambda x: 1 / x,
     "leaky_relu": lambda x: np.where(x < 0, 0.01 * x, x),
     "clip": lambda x: np.clip(x, 0, 6),
+    "floor": np.floor,
+    "trunc": np.trunc,
+    "fraction": lambda x: x - np.floor(x),
+    "sign": np.sign,
 }
 """Those that `ane_golden.tables.NAMED` approximates."""
 
 _RECOGNISED_WITHIN = 0.05
+_SIGNED_SHAPES = (TableShape.EXP2, TableShape.FLOOR, TableShape.FRACTION)
 
 
 def table_plot(
@@ -89,7 +95,7 @@ def table_plot(
 def _span_of(table: Table) -> tuple[float, float]:
     """The samples and a little more; or a few of the binades in which they repeat."""
     if table.shape not in LINEAR_SHAPES:
-        return (-4, 4) if table.shape == TableShape.EXP2 else (0.125, 8)
+        return (-4, 4) if table.shape in _SIGNED_SHAPES else (0.125, 8)
     if table.k == LINES_ONLY_K:
         return -8, 8
     width = TABLE_SEGMENTS / 2**table.k / table.input_scale

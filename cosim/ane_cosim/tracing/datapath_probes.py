@@ -1,0 +1,186 @@
+"""The probes of the datapath outside the cores, from the source DMA to the result."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from amaranth.utils import exact_log2
+
+from ane_cosim.tracing.probe import (
+    Counting,
+    Probe,
+    detailed,
+    fields,
+    fires,
+    halves,
+    handshake,
+    operand,
+    plain,
+    saturation,
+    stage,
+)
+from ane_golden.regmap.modes import TableWord
+from ane_hdl.config import Config
+from ane_hdl.core.mac_array import READ_LATENCY
+from ane_hdl.feed.gather import ELEMENT_LATENCY
+from ane_hdl.feed.windows import buffer_bytes, buffer_words
+from ane_hdl.finish import combiner, interpolator, planar, pool
+from ane_hdl.job import LANE_BITS, TAP_BITS, Coordinate
+from ane_waveforms.values import TABLE_FRACTION_BITS, TERM_BITS
+
+FINISHER = "datapath.finisher."
+
+
+def datapath_probes(config: Config) -> Iterator[Probe]:
+    pick, result = "datapath.drain.o", "datapath.collector.o"
+    yield from _reads(config)
+    yield from detailed(_gather(config))
+    yield from stage("drain", *handshake(pick))
+    yield from _place("drain", f"{pick}__payload__place__")
+    yield from plain(
+        "drain",
+        f"{pick}__payload__",
+        core=("core", 4),
+        slot=("read__slot", 5),
+        second=("read__second", 1),
+    )
+    yield from detailed([*_pool(config), *_planar(config), *_activation(config)])
+    yield from stage("result", *handshake(result))
+    yield from _place("result", f"{result}__payload__place__")
+    yield from halves("result.value", f"{result}__payload__elements", config.drain)
+    yield from detailed(
+        plain(
+            "l2",
+            "datapath.l2.write__",
+            write=("valid", 1),
+            address=("payload__address", 32),
+            data=("payload__data", 8 * config.bus_bytes),
+            strobes=("payload__strobes", config.bus_bytes),
+        )
+    )
+
+
+def _coordinate(scope: str, prefix: str) -> Iterator[Probe]:
+    for name in ("group", "channel", "row", "column"):
+        yield Probe(f"{scope}.{name}", Coordinate[name].width, (f"{prefix}at__{name}",))
+
+
+def _place(scope: str, prefix: str) -> Iterator[Probe]:
+    yield from _coordinate(scope, prefix)
+    yield from plain(scope, prefix, lane=("lane", LANE_BITS), length=("length", 6))
+
+
+def _reads(config: Config) -> Iterator[Probe]:
+    dma = "datapath.source_dma."
+    yield Probe("source.load", 1, handshake(dma + "i"), fires)
+    yield from _coordinate("source", dma + "i__payload__")
+    yield from plain(
+        "source",
+        dma + "i__payload__",
+        tensor=("source", 2),
+        words=("words", 8),
+        position=("position", exact_log2(buffer_bytes(config))),
+        last=("last", 1),
+    )
+    for scope in ("source", "operand"):
+        own = f"datapath.{scope}_dma."
+        yield Probe(f"{scope}.request", 1, handshake(own + "bus__request"), fires)
+        yield from plain(
+            scope,
+            own,
+            address=("bus__request__payload__address", 32),
+            beats=("bus__request__payload__beats", 8),
+            l2_read=("l2__valid", 1),
+            l2_address=("l2__address", exact_log2(config.l2_bytes)),
+        )
+    yield from detailed(
+        plain(
+            "source",
+            dma,
+            write=("write__valid", 1),
+            word=("write__word", exact_log2(buffer_words(config))),
+            data=("write__data", 8 * config.bus_bytes),
+            loaded=("loaded", 1),
+        )
+    )
+
+
+def _gather(config: Config) -> Iterator[Probe]:
+    own, tap = "datapath.gather.", {n: (f"tap__{n}", TAP_BITS) for n in ("ky", "kx")}
+    yield from plain("gather", own, ELEMENT_LATENCY, valid=("valid", 1), **tap)
+    ends = fields("datapath.allocator.usage", "valid", "last")
+    yield Probe("gather.window", 32, ends, fires, Counting.WHILE_RUNNING, delay=ELEMENT_LATENCY)
+    for lane in range(config.lanes):
+        yield Probe(f"gather.element{lane}", 16, (f"{own}elements__{lane}",), lane=lane)
+
+
+def _pool(config: Config) -> Iterator[Probe]:
+    own = "datapath.pool."
+    yield from plain(
+        "pool.in",
+        own,
+        ELEMENT_LATENCY,
+        valid=("valid", 1),
+        first=("op__first", 1),
+        last=("op__last", 1),
+        source=("op__source", 2),
+        slot=("op__slot", exact_log2(pool.SLOTS)),
+    )
+    yield from stage("pool.out", own + "read_valid", delay=READ_LATENCY)
+    for name in ("a", "b"):
+        yield from halves(f"pool.out.{name}", own + name, config.drain)
+    yield Probe("pool.out.gain", 16, (own + "gain",))
+
+
+def _planar(config: Config) -> Iterator[Probe]:
+    first, reducer = f"{FINISHER}planar0.", f"{FINISHER}reducer."
+    yield from stage("planar.in", first + "valid")
+    for name in ("a", "b"):
+        for at in range(config.drain):
+            yield operand(f"planar.in.{name}{at}", f"{FINISHER}planar{at}.{name}")
+    yield operand("planar.in.gain", first + "gain")
+    yield from stage("planar.out", first + "valid", delay=planar.LATENCY)
+    for at in range(config.drain):
+        yield Probe(f"planar.out.value{at}", 16, (f"{FINISHER}planar{at}.y",))
+    yield from stage("reducer.in", reducer + "valid")
+    yield from plain("reducer.in", reducer, mask=("mask", config.drain), last=("last", 1))
+    for at in range(config.drain):
+        yield Probe(f"reducer.in.value{at}", TERM_BITS, (f"{reducer}terms__{at}",))
+    yield from stage("reducer.out", reducer + "y_valid")
+    yield Probe("reducer.out.value", 16, (reducer + "y",))
+
+
+def _between_samples(base: Any) -> Any:
+    return (base >= TableWord.SAMPLES.value) & (base < TableWord.LEFT_SLOPE.value)
+
+
+def _segment(base: Any, other: Any) -> Any:
+    return base - (_between_samples(base) & (base > other))
+
+
+def _fraction(base: Any, other: Any, mantissa: Any, exponent: Any) -> Any:
+    """The hardware measures from either sample, in half steps; this is from the lower one."""
+    distance = mantissa << exponent
+    forwards = distance + (base > other) * (2 ** (TABLE_FRACTION_BITS + 1) - 2 * distance)
+    return _between_samples(base) * forwards >> 1
+
+
+def _activation(config: Config) -> Iterator[Probe]:
+    yield from stage("combiner", f"{FINISHER}combiner0.valid", delay=combiner.LATENCY)
+    for at in range(config.drain):
+        own = f"{FINISHER}combiner{at}."
+        yield Probe(f"combiner.mantissa{at}", 32, (own + "sum__value",))
+        yield Probe(f"combiner.exponent{at}", 7, (own + "exponent",))
+        yield saturation(f"combiner.infinite{at}", own + "sum")
+
+    unit, lookup = f"{FINISHER}activation.", interpolator.LOOKUP_LATENCY
+    yield from stage("readout", unit + "valid")
+    yield from halves("readout.value", unit + "x", config.drain)
+    yield from stage("table", f"{unit}interpolator0.valid", delay=lookup)
+    for at in range(config.drain):
+        own = f"{unit}interpolator{at}."
+        words = fields(own + "words", "0", "1")
+        offset = fields(f"{own}fraction_s{lookup}", "mantissa", "exponent")
+        yield Probe(f"table.segment{at}", 6, words, _segment)
+        yield Probe(f"table.fraction{at}", 32, words + offset, _fraction)
+    yield from stage("activation", unit + "y_valid")
+    yield from halves("activation.value", unit + "y", config.drain)
