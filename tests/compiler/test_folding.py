@@ -66,9 +66,25 @@ SPELLINGS = {
 def test_activations_are_recognised_in_primitives(name):
     g = Writer()
     z = g.Conv(g.input("x", (1, 4, 8, 8)), 2 * kernel(RANDOM, 4, 4, 1, 1))
-    compiled = check(g.model(SPELLINGS[name](g, z)))
-    notes = [note for node in compiled.placement.nodes for note in node.notes]
-    assert roles(compiled) == [f"conv 1x1, {name}"] or notes[0].startswith(f"{name} is its input")
+    model = g.model(SPELLINGS[name](g, z))
+    assert roles(check(model, single_table=True)) == [f"conv 1x1, {name}"]
+
+
+@pytest.mark.parametrize("size", [0.003, 0.1, 1.0, 30.0])
+@pytest.mark.parametrize("operator", ["Gelu", "HardSwish", "Mish", "Elu", "Selu", "Celu", "SiLU"])
+def test_gated_activations_are_accurate_at_any_size(operator, size):
+    g = Writer()
+    x = g.input("x", (8, 64))
+    model = g.model(g.Mul(x, g.Sigmoid(x)) if operator == "SiLU" else getattr(g, operator)(x))
+    compiled = check(model, {"x": random_inputs(model)["x"] * size}, tolerance=3e-3)
+    assert compiled.program.tasks()[-1].chained_sources == ["source2"]
+
+
+@pytest.mark.parametrize(("single", "note"), [(False, "times a table"), (True, "a single table")])
+def test_the_report_says_which_form_an_activation_has(single, note):
+    g = Writer()
+    compiled = check(g.model(g.Gelu(g.input("x", (8, 64)), name="f")), single_table=single)
+    assert note in row(compiled, "f").notes[0]
 
 
 def test_something_like_gelu_is_not_taken_for_it():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from agreement import check, random_inputs, roles, row
-from ane_compiler import Status, compile_model
+from ane_compiler import PlacementError, Status, compile_model
 from ane_cosim.models import profile
 from ane_golden.program import SCRATCH_BAR
 from attention import attention
@@ -40,61 +40,6 @@ def test_the_rewrite_removes_the_transposes_around_each_matmul():
     assert roles(check(model, tolerance=5e-3, rewrite=False)).count("layout copy") == 8
 
 
-def primitive_norm(g, x, centred):
-    x = g.Sub(x, g.ReduceMean(x, [-1])) if centred else x
-    return g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Pow(x, 2.0), [-1]), 1e-12)))
-
-
-@pytest.mark.parametrize("size", [1e-3, 1.0, 3000.0])
-@pytest.mark.parametrize("centred", [True, False])
-def test_norms_in_primitives_neither_overflow_nor_vanish(centred, size):
-    g = Writer()
-    model = g.model(primitive_norm(g, g.input("x", (1, 5, 48)), centred))
-    compiled = check(model, {"x": random_inputs(model)["x"] * size})
-    assert all(role.startswith("norm") for role in roles(compiled))
-
-
-def mean_square(g, x):
-    return g.ReduceMean(g.Mul(x, x), [-1])
-
-
-def pytorch_rms_norm(g, x, gain):
-    return g.Mul(gain, g.Mul(x, g.Div(1.0, g.Sqrt(g.Add(mean_square(g, x), 1e-6)))))
-
-
-def core_ml_rms_norm(g, x, gain):
-    spread = g.Add(g.Add(mean_square(g, x), 2e4), 1e4)  # Epsilons large enough to show.
-    return g.Mul(g.Mul(x, g.Reciprocal(g.Sqrt(spread))), gain)
-
-
-def keras_layer_norm(g, x, gain):
-    mean = g.ReduceMean(x, [-1])
-    factor = g.Mul(g.Reciprocal(g.Sqrt(g.Add(mean_square(g, g.Sub(x, mean)), 1e-3))), gain)
-    return g.Add(g.Mul(x, factor), g.Sub(gain[::-1], g.Mul(mean, factor)))
-
-
-def flax_layer_norm(g, x, gain):
-    mean = g.ReduceMean(x, [-1])
-    variance = g.Sub(mean_square(g, x), g.Mul(mean, mean))
-    return g.Mul(g.Sub(x, mean), g.Mul(g.Pow(g.Add(variance, 1e-6), -0.5), gain))
-
-
-@pytest.mark.parametrize(
-    "norm", [pytorch_rms_norm, core_ml_rms_norm, keras_layer_norm, flax_layer_norm]
-)
-def test_each_frameworks_norm_is_recognised(norm):
-    g = Writer()
-    model = g.model(norm(g, g.input("x", (2, 5, 48)), RANDOM.normal(size=48)))
-    check(model, {"x": random_inputs(model)["x"] * 500 + 300})
-
-
-def test_a_centred_tensor_over_its_uncentred_rms_is_no_layer_norm():
-    g = Writer()
-    x = g.input("x", (5, 48))
-    model = g.model(g.Div(g.Sub(x, g.ReduceMean(x, [-1])), g.Sqrt(mean_square(g, x))))
-    check(model, {"x": random_inputs(model)["x"] + 2})
-
-
 def test_softmax_in_primitives_does_not_overflow():
     g = Writer()
     powers = g.Exp(g.input("x", (6, 40)))
@@ -125,6 +70,52 @@ def test_a_wholly_masked_row_stays_finite():
     g = Writer()
     scores = g.Add(g.input("x", (2, 8)), np.array([[0.0], [LOWEST]]))
     check(g.model(g.Softmax(scores, axis=-1)))
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("source", ["input", "where", "constant"])
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST])
+def test_pytorchs_nan_guard_zeroes_only_rows_of_minus_infinity(hidden, source, axis):
+    g, shape = Writer(), (3, 40, 40)
+    keep = np.tri(40, k=-1, dtype=bool)[None]
+    mask, inputs = np.where(keep, 0, hidden).astype(np.float32), {}
+    if source == "input":
+        inputs, mask = {"m": mask}, g.input("m", keep.shape)
+    elif source == "where":
+        inputs, mask = {"m": keep}, g.Where(g.input("m", keep.shape, bool), 0.0, hidden)
+    weights = g.Softmax(g.Add(g.input("x", shape), mask), axis=axis)
+    model = g.model(g.Where(g.IsNaN(weights), 0.0, weights))
+    compiled = check(model, random_inputs(model) | inputs)
+    assert sum(role.startswith("softmax") for role in roles(compiled)) == 5
+
+
+def test_a_nan_test_of_anything_else_is_refused():
+    g = Writer()
+    x = g.input("x", (2, 8))
+    with pytest.raises(PlacementError, match="never holds a NaN"):
+        compile_model(g.model(g.Where(g.IsNaN(x), 0.0, x)))
+
+
+@pytest.mark.parametrize(
+    "logarithm",
+    [
+        lambda g, x: g.Log(g.Transpose(g.Softmax(x))),
+        lambda g, x: g.Log(g.Div(e := g.Exp(x), g.ReduceSum(e, [1]))),
+        lambda g, x: g.Log(g.ReduceSum(g.Exp(x), [1], keepdims=0)),
+        lambda g, x: g.Log(g.Sigmoid(x)),
+        lambda g, x: g.Log(g.Add(g.Exp(x), 1.0)),
+    ],
+)
+def test_a_logarithm_joins_the_exponential_before_it(logarithm):
+    g = Writer()
+    model = g.model(logarithm(g, g.input("x", (6, 40))))
+    check(model, {"x": np.linspace([-10] * 6, 14, 40, dtype=np.float32).T})
+
+
+@pytest.mark.parametrize(("tokens", "width"), [(49, 64), (150, 40), (33, 128)])
+def test_kernels_of_awkward_sizes(tokens, width):
+    g = Writer()
+    check(g.model(g.MatMul(g.input("p", (3, 200, tokens)), g.input("v", (3, tokens, width)))))
 
 
 def test_a_mask_on_logits_does_not_become_a_bias():

@@ -90,13 +90,13 @@ class GraphBuilder:
         shape[axis] = sum(part.shape[axis] for part in parts)
         return self.add(ops.Concat(axis), parts, shape)
 
-    def zero_pad(self, x: GraphTensor, pads: ops.Pads) -> GraphTensor:
+    def pad(self, x: GraphTensor, pads: ops.Pads, *, edges: bool = False) -> GraphTensor:
         if not any(pads):
             return x
         top, left, bottom, right = pads
         batch, channels, height, width = x.shape
         shape = (batch, channels, top + height + bottom, left + width + right)
-        return self.add(ops.ZeroPad(pads), [x], shape)
+        return self.add(ops.Pad(pads, edges), [x], shape)
 
     def fill_pad(
         self, x: GraphTensor, axis: int, widths: tuple[int, int], value: float
@@ -153,7 +153,10 @@ class GraphBuilder:
         """As two terms: the maximum, and what the other elements add to it."""
         peak = self.reduce(x, ops.Reduce("max", axes))
         powers = self.activate(self.binary("sub", x, peak), EXP)
-        return peak, self.activate(self.reduce(powers, ops.Reduce("sum", axes)), LOG)
+        total = self.reduce(powers, ops.Reduce("sum", axes))
+        # Each power is at most 1, so only more of them than FP16 can count need scaling.
+        room = 1 << (x.size // total.size // int(FP16_MAX)).bit_length()
+        return peak, self.affine(self.activate(self.affine(total, 1 / room), LOG), 1, np.log(room))
 
     def log_softmax(self, x: GraphTensor, axis: int) -> GraphTensor:
         peak, rest = self.log_sum_exp(x, (axis,))

@@ -67,10 +67,11 @@ class Pooling:
 
 
 @dataclass(frozen=True)
-class ZeroPad:
-    """Zeros around H and W of NCHW."""
+class Pad:
+    """Zeros around H and W of NCHW, or copies of the `edges`."""
 
     pads: Pads
+    edges: bool = False
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ Rearrangement = Reshape | Expand | Transpose | Slice
 Op = (
     Conv
     | Pooling
-    | ZeroPad
+    | Pad
     | MatMul
     | Affine
     | Activate

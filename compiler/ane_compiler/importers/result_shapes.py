@@ -11,6 +11,7 @@ from onnx import helper
 from ane_compiler.graph.ops import Shape
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
+_SAME = (b"SAME_UPPER", b"SAME_LOWER")
 
 
 def result_shape(
@@ -22,9 +23,23 @@ def result_shape(
     """The shape of the results of a node that inference has accepted; None leaves them be."""
     if proto.domain not in ("", "ai.onnx") or not shapes or shapes[0] is None:
         return None
+    if proto.op_type not in (*_POOLS, "ConvTranspose"):
+        return None
+    attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
     if proto.op_type in _POOLS:
-        return _pooled(shapes[0], {a.name: helper.get_attribute_value(a) for a in proto.attribute})
-    return None
+        return _pooled(shapes[0], attributes)
+    same = attributes.get("auto_pad") in _SAME and "output_shape" not in attributes
+    return _stretched(shapes[0], shapes[1], attributes) if same and shapes[1] else None
+
+
+def _stretched(shape: Shape, kernel: Shape, attributes: dict[str, Any]) -> Shape:
+    """SAME makes an axis a stride times as long; inference adds output_padding to that."""
+    rank, plane = len(shape) - 2, []
+    strides, dilations = (attributes.get(name) or [1] * rank for name in ("strides", "dilations"))
+    for axis, extra in enumerate(attributes.get("output_padding") or [0] * rank):
+        last = min(strides[axis], (kernel[2 + axis] - 1) * dilations[axis] + 1 + extra)
+        plane.append((shape[2 + axis] - 1) * strides[axis] + last)
+    return shape[0], kernel[1] * attributes.get("group", 1), *plane
 
 
 def _pooled(shape: Shape, attributes: dict[str, Any]) -> Shape:
@@ -36,7 +51,7 @@ def _pooled(shape: Shape, attributes: dict[str, Any]) -> Shape:
     for axis, (size, kernel) in enumerate(zip(shape[2:], attributes["kernel_shape"], strict=True)):
         room = size + pads[axis] + pads[rank + axis] - (kernel - 1) * dilations[axis] - 1
         moves = room / strides[axis]
-        if mode in (b"SAME_UPPER", b"SAME_LOWER"):
+        if mode in _SAME:
             moves = (size - 1) // strides[axis]
         elif attributes.get("ceil_mode"):
             moves = math.ceil(moves)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ane_compiler.errors import ModelError
 from ane_compiler.graph.activations import RELU
@@ -14,11 +15,11 @@ from ane_compiler.lowering.lower import Lowered
 from ane_compiler.lowering.memory import plan_memory
 from ane_compiler.lowering.steps import CoreWork, Operand, PlanarWork, Step
 from ane_compiler.lowering.tables import table_for
-from ane_compiler.lowering.views import Buffer, View
+from ane_compiler.lowering.views import Buffer, Use, View
 from ane_golden import Format, InputError, Program, Tensor
 from ane_golden.builder import Builder, CoreOptions, PlanarOptions, StoredKernel
 from ane_golden.program import CONSTANT_BAR, SCRATCH_BAR
-from ane_golden.regmap.modes import OpMode, SecondOperand
+from ane_golden.regmap.modes import PALETTE_INDEX_BITS, OpMode, Padding, SecondOperand
 from ane_golden.tensor import DTYPES
 
 Address = tuple[int | None, int]
@@ -27,6 +28,7 @@ Address = tuple[int | None, int]
 _FORMATS = {dtype: format for format, dtype in DTYPES.items()}
 _LARGEST_SHIFT = 31
 _TOP_CHANNEL_SCALE = 256
+_FEW_WEIGHTS = 2048
 
 
 def assemble(
@@ -50,7 +52,7 @@ def assemble(
         addresses |= {buffer: (bar, offset) for buffer, offset in arena.offsets.items()}
     for step in lowered.steps:
         for buffer in step.buffers:
-            if buffer not in addresses:
+            if buffer.use is Use.CONSTANT and buffer not in addresses:
                 addresses[buffer] = CONSTANT_BAR, builder.constant_bytes(_constant_bytes(buffer))
         try:
             _encode(builder, step, addresses)
@@ -74,15 +76,22 @@ def _constant_bytes(buffer: Buffer) -> bytes:
 
 def _encode(builder: Builder, step: Step, addresses: Mapping[Buffer, Address]) -> None:
     def tensor(operand: Operand, zero_point: int = 0) -> Tensor:
+        if operand.buffer.use is Use.CHAINED:
+            return builder.chained(operand.shape)
         bar, base = addresses[operand.buffer]
         format: Format = _FORMATS[operand.buffer.dtype]
         place = (bar, base + operand.offset, operand.shape, operand.strides)
-        return Tensor(*place, format, operand.transposed, zero_point)
+        return Tensor(*place, format, operand.transposed, zero_point, operand.interleave)
 
     work = step.work
     first = tensor(step.sources[0], work.source_zero_point)
     result = tensor(step.result, work.result_zero_point)
-    if isinstance(work, CoreWork):
+    if isinstance(work, CoreWork) and work.planar:
+        relu = work.activation == RELU
+        builder.pool(
+            first, result, work.kernel, stride=work.strides, padding=work.padding, relu=relu
+        )
+    elif isinstance(work, CoreWork):
         _encode_cores(builder, step, work, (first, result), addresses)
     else:
         second = tensor(step.sources[1]) if len(step.sources) > 1 else None
@@ -99,6 +108,8 @@ def _encode_cores(
     scale, shift = _split_scale(work)
     options = CoreOptions(stride=work.strides, padding=work.padding, scale=scale, shift=shift)
     options["in_shape"], options["acc_bias"] = step.shape, work.acc_bias
+    options["upsample"] = work.spread
+    options["padding_mode"] = Padding.EDGE if work.edges else Padding.ZEROS
     if work.activation:
         relu = work.activation == RELU
         options["activation"] = "relu" if relu else table_for(work.activation, work.gain)
@@ -116,7 +127,13 @@ def _encode_cores(
         if weights.dtype.kind == "f":
             weights = np.multiply(weights, work.weight_gain, dtype=np.float32).astype(np.float16)
         builder.convolve(
-            *tensors, weights, bias=work.biases, scales=scales, unicast=work.unicast, **options
+            *tensors,
+            weights,
+            bias=work.biases,
+            scales=scales,
+            palette=_suits_a_palette(work, weights),
+            unicast=work.unicast,
+            **options,
         )
     elif work.mode is OpMode.COPY:
         builder.copy(*tensors, **options)
@@ -124,6 +141,15 @@ def _encode_cores(
         builder.maximum(*tensors, work.kernel, inputs=inputs, **options)
     else:
         builder.sum(*tensors, work.kernel, inputs=inputs, **options)
+
+
+def _suits_a_palette(work: CoreWork, weights: NDArray[Any]) -> bool:
+    """Weights of 16 values take a quarter of the room. A strided kernel is better off sparse."""
+    if weights.dtype.kind != "f" or work.strides != (1, 1) or weights.size < _FEW_WEIGHTS:
+        return False
+    bits = weights.view(np.uint16)
+    samples = (bits.flat[:_FEW_WEIGHTS], bits)  # Most layers fail on the first.
+    return all(len(np.unique(sample)) <= 1 << PALETTE_INDEX_BITS for sample in samples)
 
 
 def _split_scale(work: CoreWork) -> tuple[float, int]:

@@ -1,5 +1,6 @@
 """Activations, quantisation, and arithmetic on the planar engine."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ane_compiler.graph import ops
+from ane_compiler.graph.activations import LOG, Activation
 from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY, REAL, Node
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import layouts, longest_axes, relayout
@@ -79,6 +81,10 @@ def lower_pointwise(e: Emitter, node: Node, x: View, target: View | None) -> Vie
     match node.op:
         case ops.Activate(function) if function.name == "abs":
             work, role = finish_planar(node, PlanarWork(absolute=True)), "abs"
+        case ops.Activate(function) if function == LOG:
+            # A copy scales it, since the planar engine would make -infinity finite.
+            x = unary(e, replace(COPY, activation=Activation("log2")), x, None, "log2")
+            work, role = finish_cores(node, replace(COPY, scale=math.log(2))), "log"
         case ops.Activate(function):
             work, role = finish_cores(node, replace(COPY, activation=function)), function.name
         case ops.Quantize(quantization):

@@ -11,6 +11,7 @@ from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import REAL, Graph, GraphTensor, Node
 from ane_compiler.lowering import limits
+from ane_compiler.lowering.chains import chain_gates
 from ane_compiler.lowering.copies import copy, longest_axes, rearranged, relayout
 from ane_compiler.lowering.elementwise import lower_affine, lower_binary, lower_pointwise
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
@@ -46,7 +47,9 @@ def lower(graph: Graph, writers: Mapping[str, int], *, rewrite: bool) -> Lowered
     lowering.run()
     for name in graph.outputs:
         lowering.finish(name, writers[name])
-    return lowering.result
+    result = lowering.result
+    chain_gates(result.steps, {view.buffer for _, view in result.values.values()})
+    return result
 
 
 def _row_major(tensor: GraphTensor) -> View:
@@ -159,7 +162,7 @@ class _Lowering:
         match op:
             case ops.Conv():
                 return lower_conv(e, node, op, x, target)
-            case ops.Pooling() | ops.ZeroPad():
+            case ops.Pooling() | ops.Pad():
                 return lower_pool(e, node, op, x, target)
             case ops.MatMul():
                 return lower_matmul(e, node, sources, target)

@@ -4,22 +4,25 @@ Kernels load only from DRAM. So one task copies an operand to scratch in the lay
 coefficient blocks, and the next is a 1x1 convolution of the other operand that names those
 blocks as its kernel. Heads are its groups.
 
-A copy writes aligned rows, which leaves two layouts for a chunk's `[input][channel]` weights:
-32 channels, so that each input is a row; or one channel, so that the chunk itself is a row.
+A copy writes aligned rows, which leaves three layouts for a chunk's `[input][channel]` weights:
+32 channels, so that each input is a row; one channel, so that the chunk itself is a row; or up to
+8 channels that the DMA interleaves into one row, as in Apple's programs.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from ane_compiler.graph.nodes import REAL, Node
+from ane_compiler.lowering import costs
 from ane_compiler.lowering.copies import copy, layouts, rearranged
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
 from ane_compiler.lowering.readout import finish_cores
-from ane_compiler.lowering.steps import ComputedKernel, CoreWork
+from ane_compiler.lowering.steps import COPY, ComputedKernel, CoreWork, Operand
 from ane_compiler.lowering.views import ALIGNMENT, Use, View, allocate, pack
-from ane_compiler.lowering.windows import emit_window
-from ane_golden.regmap.modes import LOGICAL_CORES, MAX_CHUNK_CHANNELS, OpMode
+from ane_compiler.lowering.windows import emit_window, operand
+from ane_golden.regmap.modes import INTERLEAVES, LOGICAL_CORES, MAX_CHUNK_CHANNELS, OpMode
 
 KERNEL_COPY = "write kernel to scratch"
 
@@ -51,23 +54,26 @@ def lower_matmul(e: Emitter, node: Node, sources: list[View], target: View | Non
         partial(attempt, first_is_kernel, get, chunk)
         for first_is_kernel in (False, True)
         for get in layouts(e, sources[first_is_kernel], rank - 1 if first_is_kernel else rank - 2)
-        for chunk in (MAX_CHUNK_CHANNELS, 1)
+        for chunk in (MAX_CHUNK_CHANNELS, 1, max(INTERLEAVES))
     )
 
 
-def _pieces(outputs: int, inputs: int, chunk: int) -> Iterator[tuple[int, int, int]]:
+def _pieces(outputs: int, inputs: int, chunk: int) -> list[tuple[int, int, int]]:
     """Runs of output channels that each fill their rounds: start, count and chunk size."""
-    if chunk > 1:
-        whole = outputs - outputs % chunk
-        if not whole:
-            raise WrongLayout
-    else:
-        # A core's chunks lie back to back, so it can have several only if each is whole rows.
-        whole = outputs - outputs % LOGICAL_CORES if inputs * REAL.itemsize % ALIGNMENT == 0 else 0
-    if whole:
-        yield 0, whole, chunk
-    for start in range(whole, outputs, LOGICAL_CORES):
-        yield start, min(LOGICAL_CORES, outputs - start), 1
+    pieces, done = [], 0
+    if chunk in INTERLEAVES[1:]:
+        for size in INTERLEAVES[:0:-1]:
+            while done + size * LOGICAL_CORES <= outputs:
+                pieces.append((done, size * LOGICAL_CORES, size))
+                done += size * LOGICAL_CORES
+    # A core's chunks lie back to back, so it can have several only if each is whole rows.
+    elif chunk * inputs * REAL.itemsize % ALIGNMENT == 0:
+        done = outputs - outputs % max(chunk, LOGICAL_CORES)
+        pieces = [(0, done, chunk)] if done else []
+    if chunk > 1 and not pieces:
+        raise WrongLayout
+    starts = range(done, outputs, LOGICAL_CORES)
+    return pieces + [(start, min(LOGICAL_CORES, outputs - start), 1) for start in starts]
 
 
 def _write_blocks(
@@ -81,5 +87,15 @@ def _write_blocks(
     group, round_, core, channel, input_ = range(len(sizes))
     blocks = pack(sizes, [round_, input_, channel], [core, group], REAL)
     blocks.buffer.use = Use.KERNEL
-    copy(e, matrix, blocks, KERNEL_COPY, scale)
+    if chunk in INTERLEAVES[1:]:
+        shape = (groups, outputs, 1, inputs)
+        source, block = operand(matrix.reshape(shape)), blocks.buffer.size // cores
+        strides = (block // groups, block, block // groups)
+        result = Operand(blocks.buffer, 0, shape, strides, False, chunk)
+        moving = costs.reading(shape, matrix.item, source.transposed) + matrix.size // chunk
+        e.emit(
+            replace(COPY, scale=scale), shape, [source, result], costs.TASK + moving, KERNEL_COPY
+        )
+    else:
+        copy(e, matrix, blocks, KERNEL_COPY, scale)
     return ComputedKernel(blocks.buffer, cores, chunk)

@@ -19,6 +19,7 @@ class Operand:
     shape: tuple[int, int, int, int]
     strides: tuple[int, int, int]
     transposed: bool
+    interleave: int = 1
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class CoreWork:
     kernel: tuple[int, int] = (1, 1)
     strides: tuple[int, int] = (1, 1)
     padding: tuple[int, int] = (0, 0)
+    edges: bool = False
+    spread: tuple[int, int] = (1, 1)
+    planar: bool = False
+    """A maximum that goes to the planar engine instead, as type 1."""
     weights: NDArray[Any] | None = field(default=None, repr=False)
     weight_gain: float = 1.0
     """Applied when assembling, so that a model's weights are not all copied at once."""

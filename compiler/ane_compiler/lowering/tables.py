@@ -47,11 +47,13 @@ def _hard_sigmoid(alpha: float, beta: float) -> Table:
 def _elu_gate(alpha: float, gain: float) -> Table:
     """It may jump at 0, where the samples end and the right line begins."""
     points = np.linspace(ELU_FLOOR, -FP16_TINY, TABLE_SEGMENTS + 1)
+    samples = Activation("elu_gate", (alpha, gain))(points)
     return tables.pack_table(
-        Activation("elu_gate", (alpha, gain))(points),
+        samples,
         shape=TableShape.NEGATIVE,
         k=round(math.log2(TABLE_SEGMENTS / -ELU_FLOOR)),
         clamp_outputs=(0, gain),
+        left=(0, samples[0]),
         right=(0, gain),
     )
 
@@ -64,6 +66,7 @@ _BUILDERS: dict[str, Callable[..., Table]] = {
     "gelu": tables.gelu,
     "hard_sigmoid": _hard_sigmoid,
     "leaky_relu": tables.leaky_relu,
+    "log2": tables.log2,
     "reciprocal": tables.reciprocal,
     "rsqrt": tables.rsqrt,
     "sigmoid": tables.sigmoid,

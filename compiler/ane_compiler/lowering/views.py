@@ -29,6 +29,8 @@ class Use(Enum):
     INTERMEDIATE = "intermediate"
     KERNEL = "kernel"
     """Computed coefficients. Kernels load only from DRAM, so these never go in L2."""
+    CHAINED = "chained"
+    """Handed straight from one task to the next."""
     CONSTANT = "constant"
     PORT = "port"
 

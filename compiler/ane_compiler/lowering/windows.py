@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
+from ane_compiler.graph.activations import RELU
 from ane_compiler.graph.nodes import Node
 from ane_compiler.lowering import costs, limits
 from ane_compiler.lowering.copies import layouts
@@ -45,6 +46,8 @@ def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None
     source, result = operand(x), operand(y)
     reading = costs.reading(x.shape, x.item, source.transposed)
     writing = costs.writing(y.shape, y.item, result.transposed)
+    if work.spread[1] > 1:
+        writing = y.size if result.transposed else 2 * writing
     if work.unicast:
         cycles = reading + (y.size if result.transposed and work.mode != OpMode.COPY else writing)
     else:
@@ -55,12 +58,14 @@ def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None
 
 
 def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | None) -> View:
-    depthwise = op.groups > 1 and op.groups == len(op.weights)
+    depthwise = op.groups > 1 and op.groups == node.output.shape[1]
     groups = 1 if depthwise else op.groups
-    work = _window(CoreWork(OpMode.CONVOLUTION, unicast=depthwise), op.kernel, op.strides, op.pads)
+    work = CoreWork(OpMode.CONVOLUTION, unicast=depthwise, edges=op.edges, spread=op.spread)
+    work = _window(work, op.kernel, op.strides, op.pads)
     work = finish_cores(node, _with_coefficients(work, node, op, groups))
     role = f"{'depthwise ' * depthwise}conv {op.kernel[0]}x{op.kernel[1]}"
     role += " INT8" if op.source else ""
+    role += f" upsampling {op.spread[0]}x{op.spread[1]}" if op.spread != (1, 1) else ""
     pointwise = op.kernel == op.strides == (1, 1) and not any(op.pads)
 
     def attempt(get: Callable[[], View]) -> View:
@@ -87,13 +92,16 @@ def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | Non
 
 
 def lower_pool(
-    e: Emitter, node: Node, op: ops.Pooling | ops.ZeroPad, x: View, target: View | None
+    e: Emitter, node: Node, op: ops.Pooling | ops.Pad, x: View, target: View | None
 ) -> View:
-    if isinstance(op, ops.ZeroPad):
-        work, role = _window(COPY, (1, 1), (1, 1), op.pads), "pad"
+    if isinstance(op, ops.Pad):
+        work, role = _window(replace(COPY, edges=op.edges), (1, 1), (1, 1), op.pads), "pad"
     else:
         mode = OpMode.MAXIMUM if op.kind == "max" else OpMode.CONVOLUTION
-        work = _window(CoreWork(mode, unicast=True), op.kernel, op.strides, op.pads)
+        # Apple takes maxima on the planar engine, which has no table and only a plain scale.
+        simple = node.scale == 1 and node.activation in (None, RELU) and not node.quantization
+        work = CoreWork(mode, unicast=True, planar=op.kind == "max" and simple)
+        work = _window(work, op.kernel, op.strides, op.pads)
         role = f"{'max' if op.kind == 'max' else 'average'} pool {op.kernel[0]}x{op.kernel[1]}"
 
     def attempt(get: Callable[[], View]) -> View:

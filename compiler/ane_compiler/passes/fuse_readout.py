@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import RELU
+from ane_compiler.graph.activations import LOG, RELU
 from ane_compiler.graph.nodes import Graph
 
 _WITH_TABLE = ops.Conv | ops.Pooling
@@ -26,7 +26,7 @@ def fuse_readout(graph: Graph) -> bool:
         elif (
             isinstance(op, ops.Activate)
             and not (feeder.activation or isinstance(feeder.op, ops.Activate))
-            and (has_table or op.function == RELU)
+            and (op.function == RELU or (has_table and op.function != LOG))
         ):
             fused.activation = op.function
         else:

@@ -7,7 +7,7 @@ import numpy as np
 from ane_compiler.graph import ops
 from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import FP16_MAX, REAL, Graph, GraphTensor
-from ane_golden.regmap.modes import MAX_KERNEL
+from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
 
 
 def fold_padding(graph: Graph) -> None:
@@ -21,7 +21,8 @@ def fold_padding(graph: Graph) -> None:
         if isinstance(op, ops.Pooling) and op.kind == "max":
             while found := _lowest_padding(graph, x):
                 x, pads = found[0], _added(pads, found[1])
-        elif (padding := graph.match(x, ops.ZeroPad)) and _pads_with_zeros(op):
+        elif (padding := graph.match(x, ops.Pad)) and _can_pad(op, padding[1].edges):
+            op = replace(op, edges=padding[1].edges) if isinstance(op, ops.Conv) else op
             x, pads = padding[0].inputs[0], _added(pads, padding[1].pads)
         if x is not node.inputs[0] and max(pads[:2]) <= MAX_KERNEL:
             build = GraphBuilder(node.origin)
@@ -29,8 +30,12 @@ def fold_padding(graph: Graph) -> None:
             graph.replace(node, build.nodes)
 
 
-def _pads_with_zeros(op: ops.Conv | ops.Pooling) -> bool:
-    return isinstance(op, ops.Pooling) or not (op.linear or op.edges or op.upsampling != (1, 1))
+def _can_pad(op: ops.Conv | ops.Pooling, edges: bool) -> bool:
+    if isinstance(op, ops.Pooling):
+        return not edges
+    # Later passes write out the padding of large strides and dilations, as zeros.
+    direct = max(op.strides) <= MAX_STRIDE and op.dilations == (1, 1) and not any(op.pads)
+    return not (op.linear or op.edges) and op.upsampling == (1, 1) and (direct or not edges)
 
 
 def _added(a: ops.Pads, b: ops.Pads) -> ops.Pads:

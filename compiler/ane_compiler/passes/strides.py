@@ -72,7 +72,7 @@ def frame(build: GraphBuilder, x: GraphTensor, op: ops.Conv, plane: tuple[int, i
     top, left = op.pads[:2]
     bottom, right = (max(0, plane[i] - op.pads[i] - x.shape[2 + i]) for i in range(2))
     if op.source is None and max(top, left) <= MAX_KERNEL:
-        x = build.zero_pad(x, (top, left, bottom, right))
+        x = build.pad(x, (top, left, bottom, right))
     else:
         zero = op.source.zero_point if op.source else 0
         x = build.fill_pad(build.fill_pad(x, 2, (top, bottom), zero), 3, (left, right), zero)

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from ane_compiler.graph import ops
 from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph
-
-_MAX_SPREAD = 0
+from ane_golden.regmap.modes import UPSAMPLES
 
 
 def split_upsampling(graph: Graph) -> None:
@@ -37,7 +36,7 @@ def split_upsampling(graph: Graph) -> None:
         batch, channels, *plane = node.output.shape
         height, width = -(-plane[0] // rows), -(-plane[1] // columns)
         shape = (batch, channels, height * rows, width * columns)
-        if max(op.upsampling) <= _MAX_SPREAD:
+        if rows in UPSAMPLES and columns in UPSAMPLES:
             y = build.like(node, replace(phased, spread=op.upsampling), node.inputs, shape)
         else:
             y = build.like(node, phased, node.inputs, (batch, len(weights), height, width))

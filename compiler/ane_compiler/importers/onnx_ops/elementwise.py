@@ -30,6 +30,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
     "HardSwish": ("hard_swish", {}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "Log": ("log", {}),
     "Mish": ("mish", {}),
     "Reciprocal": ("reciprocal", {}),
     "Relu": ("relu", {}),

@@ -89,7 +89,7 @@ def _standardise(c: Context) -> GraphTensor:
     return c.binary("mul", centred, c.activate(spread, RECIPROCAL))
 
 
-@converts("Softmax")
+@converts("Softmax", "LogSoftmax")
 def _softmax(c: Context) -> GraphTensor:
     return softmax(c, c.real(0), c.model.opset)
 

@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import FP16_MAX, GraphTensor
 from ane_compiler.graph.windows import Slide
@@ -51,6 +52,15 @@ def average_pool(c: Context, x: GraphTensor, shape: ops.Shape) -> GraphTensor:
             x = _mean_along(c, x, axis, slide)
     counts = []
     for slide, after in zip(whole, pads[2:], strict=True):
+        if (
+            slide.after > after
+            and c.attribute("count_include_pad")
+            and not c.attribute("ceil_mode")
+        ):
+            raise Refusal(
+                "its window is larger than the padded input, and ONNX gives no divisor for that",
+                "set ceil_mode, or clear count_include_pad",
+            )
         low, high = (-slide.before, after) if c.attribute("count_include_pad") else (0, 0)
         counts.append(((low <= slide.taps()) & (slide.taps() < slide.inputs + high)).sum(axis=1))
     return c.reshape(c.affine(x, taps / np.maximum(np.outer(*counts), 1)), shape)

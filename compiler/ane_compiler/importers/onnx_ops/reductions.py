@@ -6,7 +6,7 @@ import numpy as np
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import ABS, SQRT, SQUARE
+from ane_compiler.graph.activations import ABS, LOG, SQRT, SQUARE
 from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
 from ane_compiler.importers.onnx_ops.windows import require_matrix
@@ -40,6 +40,8 @@ _REDUCTIONS: dict[str, Callable[[Context, GraphTensor, Axes], GraphTensor]] = {
     "GlobalMaxPool": _maximum,
     "ReduceL1": lambda c, x, axes: length(c, x, axes, 1),
     "ReduceL2": lambda c, x, axes: length(c, x, axes, 2),
+    "ReduceLogSum": lambda c, x, axes: c.activate(_sum(c, x, axes), LOG),
+    "ReduceLogSumExp": lambda c, x, axes: c.binary("add", *c.log_sum_exp(x, axes)),
     "ReduceMax": _maximum,
     "ReduceMean": _mean,
     "ReduceMin": lambda c, x, axes: c.affine(_maximum(c, c.affine(x, -1.0), axes), -1.0),

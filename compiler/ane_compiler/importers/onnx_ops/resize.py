@@ -1,6 +1,7 @@
 """Resize, one axis at a time: each new pixel is a fixed weighted sum of old ones."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ def _resize(c: Context) -> GraphTensor:
         c.real(0)
     scales = _scales(c, x.shape, shape)
     axes = [axis for axis in range(x.rank) if scales[axis] != 1 or shape[axis] != x.shape[axis]]
+    if dtype == REAL and axes == [2, 3] and x.rank == 4 and (doubled := _double(c, x, scales)):
+        return doubled
     # The last axis has to be transposed, so it goes while the tensor is at its smallest.
     for axis in axes[::-1] if math.prod(shape) > x.size else axes:
         old, new = x.shape[axis], shape[axis]
@@ -37,6 +40,23 @@ def _resize(c: Context) -> GraphTensor:
         else:
             x = c.mix(x, axis, _interpolation(c, places, old, float(scales[axis])))
     return c.as_stored(x, dtype) if x.dtype != dtype else x
+
+
+def _double(c: Context, x: GraphTensor, scales: Singles) -> GraphTensor | None:
+    """Twice the size in one depthwise task, as Apple's compiler does, if the grid suits."""
+    mode, shape = c.attribute("mode", "nearest"), c.result_shape()
+    for old, new, scale in zip(x.shape[2:], shape[2:], scales[2:], strict=True):
+        places, wanted = _places(c, old, new, scale), np.arange(2 * old) / 2 - 0.25
+        if mode == "nearest":
+            places = _nearest(c, places, scale).clip(0, old - 1).astype(np.float32)
+            wanted = np.rint(wanted)
+        if mode == "cubic" or not np.array_equal(places, wanted):
+            return None
+    taps = [1.0, 1.0] if mode == "nearest" else [0.25, 0.75, 0.75, 0.25]
+    channels, pad = x.shape[1], len(taps) // 2
+    weights = np.tile(np.outer(taps, taps), (channels, 1, 1, 1))
+    op = ops.Conv(weights, np.zeros(channels), channels, pads=(pad, pad, pad, pad))
+    return c.add(replace(op, upsampling=(2, 2), edges=mode != "nearest"), [x], shape)
 
 
 def _pick(c: Context, x: GraphTensor, axis: int, indices: NDArray[np.intp]) -> GraphTensor:

@@ -121,13 +121,17 @@ def _pad(c: Context) -> GraphTensor:
     for axis, (before, after) in widths.items():
         x = c.slice(x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
         widths[axis] = max(before, 0), max(after, 0)
-    if mode == "constant" and value == 0 and x.rank in (3, 4) and x.dtype == REAL:
+    if (
+        (mode == "edge" or (mode, value) == ("constant", 0))
+        and x.rank in (3, 4)
+        and x.dtype == REAL
+    ):
         # Padding that a task can do itself, and that a convolution may absorb.
         top, bottom = widths.get(2, (0, 0)) if x.rank == 4 else (0, 0)
         left, right = widths.get(x.rank - 1, (0, 0))
         if max(top, left) <= MAX_KERNEL:
             image = c.reshape(x, (*x.shape[:2], *(1, *x.shape[2:])[-2:]))
-            image = c.zero_pad(image, (top, left, bottom, right))
+            image = c.pad(image, (top, left, bottom, right), edges=mode == "edge")
             x = c.reshape(image, (*x.shape[:2], *image.shape[2 - x.rank :]))
             widths = {axis: width for axis, width in widths.items() if axis < 2}
     for axis, width in widths.items():
