@@ -1,6 +1,7 @@
 """`anesim compile`."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +21,13 @@ from ane_cli.models import (
     print_placement,
 )
 from ane_cosim.models.running import programs_of
-from ane_golden import save_program
+from ane_golden import InputError, save_program
 from ane_golden.program import SCRATCH_BAR
+
+
+class Header(StrEnum):
+    LONG = "0x1000"
+    SHORT = "0x800"
 
 
 def compile(
@@ -40,6 +46,9 @@ def compile(
     calibrate: Calibrate = False,
     rewrite: Rewrite = True,
     single_table: SingleTable = False,
+    header: Annotated[
+        Header, typer.Option(help="The header's size: 0x800 for the Linux driver's libane.")
+    ] = Header.LONG,
     as_json: Json = False,
 ) -> None:
     """Compile a model to a program that fits the preset's L2, and say where each node went.
@@ -55,7 +64,9 @@ def compile(
     programs, stages = programs_of(compiled), len(compiled.stages)
     whole = len(programs) == stages == 1
     if whole:
-        save_program(compiled.program, output)
+        save_program(compiled.program, output, header_bytes=int(header, 16))
+    elif header is Header.SHORT:
+        raise InputError("--header is for one program, and this model runs in several stages")
     else:
         from ane_compiler import save_model
 

@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 from agreement import random_inputs
+from ane_compiler import compile_model
+from ane_hdl.config import PRESETS
 from networks.reference import cosine, float32
 from networks.small import kernel, mobilenet_block
 from networks.writer import Writer
@@ -108,3 +111,54 @@ def test_a_missing_extra_says_what_to_install(anesim, folder):
     command = ("compile", "model.onnx", "-o", "out.anec")
     message = anesim(*command, status=3, PYTHONPATH=str(folder)).stderr
     assert 'pip install ".[onnx]"' in message
+
+
+def test_run_checks_against_onnxruntime_unless_told_not_to(anesim):
+    g = Writer()
+    save(g.model(g.Sub(g.Relu(g.Add(g.input("x", (4, 32)), 2000.0)), 2000.0, name="cancels")))
+    run = ("run", "model.onnx", "-i", "x.npy", "-o", "out.npz", "--backend", "golden")
+    done = anesim(*run, "--json")
+    report = json.loads(done.stdout)
+    assert report["check"]["first_stray"]["node"] == "cancels"
+    assert done.stderr == f"anesim: warning: {report['warnings'][0]}\n"
+    lenient = anesim(*run, "--max-error", "90%")
+    assert f"is {report['check']['error']:.2%} from onnxruntime's" in lenient.stdout
+    unchecked = anesim(*run, "--no-check")
+    assert (lenient.stderr, unchecked.stderr, "onnxruntime" in unchecked.stdout) == ("", "", False)
+
+
+def test_a_model_with_host_parts_is_saved_and_run(anesim, folder):
+    g = Writer()
+    inputs = save(model := g.model(g.Relu(g.Exp(g.input("x", (2, 8)), name="pinned"), name="y")))
+    assert (
+        "1 part(s) for the host"
+        in anesim("compile", "model.onnx", "--host", "pinned", "-o", "m").stdout
+    )
+    (folder / "model.onnx").unlink()
+    anesim("run", "m", "-i", "x.npy", "-o", "out.npz", "--backend", "golden")
+    np.testing.assert_allclose(np.load("out.npz")["y"], float32(model, inputs)["y"], rtol=1e-3)
+
+
+def test_a_models_own_files_are_never_written(anesim, folder):
+    save(model := mobilenet_block(2, 4))
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    (folder / "link").symlink_to("weights")
+    before = (folder / "weights").read_bytes()
+    for command in (("compile", "-o", "weights"), ("profile", "--html", "link")):
+        assert "is part of the model" in anesim(*command, "model.onnx", status=2).stderr
+    assert (folder / "weights").read_bytes() == before
+
+
+def test_the_short_header(anesim, folder):
+    save(model := mobilenet_block(2, 4))
+    anesim("compile", "model.onnx", "-o", "model.anec", "--header", "0x800")
+    descriptors = compile_model(model, l2_bytes=PRESETS["small"].l2_bytes).program.descriptors
+    assert (folder / "model.anec").read_bytes()[0x800:].startswith(descriptors)
+
+
+def test_ones_own_verilog_is_what_runs(anesim, folder, conv_files):
+    lane = Path(__file__).parents[2] / "examples/own_lane/my_lane.v"
+    (folder / "wrong.v").write_text(lane.read_text().replace("(88'd1 << 33)", "(88'd1 << 50)"))
+    options = ["--preset", "tiny", "--sim", "icarus", "--verilog", "wrong.v"]
+    assert "; your wrong.v" in anesim("run", *conv_files, *options, status=1).stdout
+    assert "task 0" in anesim("profile", "conv.anec", *options, status=1).stderr

@@ -9,9 +9,11 @@ from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import get_new_symbol
 
 from agreement import roles
+from ane_cli.files import check_outside
 from ane_compiler import ModelError, PlacementError, Status, compile_model
+from ane_compiler.compile import read_model
 from ane_cosim.models import run_model
-from ane_golden import ToolError
+from ane_golden import InputError, ToolError
 from networks.reference import float32, relative_error
 from networks.small import kernel
 from networks.writer import Writer
@@ -225,6 +227,13 @@ def test_allow_host(tmp_path):
 def package(tmp_path_factory):
     model = convert(lambda x: mb.linear(x=x, weight=weights(64, 64)), (1, 64))
     return save(model, tmp_path_factory.mktemp("package"))
+
+
+def test_nothing_is_written_inside_a_package(package):
+    [weights] = package.rglob("weight.bin")
+    for target in (weights, package / "new" / "program.anec"):
+        with pytest.raises(InputError, match="is part of the model"):
+            check_outside([target], read_model(package).files)
 
 
 @pytest.mark.parametrize("part", ["Manifest.json", "model.mlmodel", "weight.bin"])

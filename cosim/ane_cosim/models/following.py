@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Runnable: TypeAlias = "CompiledModel | SavedModel | Program"
 Engine = Callable[[Program, Inputs], Mapping[str, Array]]
 
+_LOWEST = np.finfo(np.float16).min
+
 
 @dataclass
 class Observation:
@@ -72,10 +74,15 @@ def _tasks_of(program: Program, first: int) -> list[Observation]:
                 Observation(str(task["node"]), str(task["operator"]), str(task["role"]), number)
                 for number, task in enumerate(saved, first)
             ]
-    return [
-        Observation(f"task {number}", "cores" if task.on_cores else "planar", "", number)
-        for number, task in enumerate(program.tasks(), first)
-    ]
+    steps: list[Observation] = []
+    for number, task in enumerate(program.tasks(), first):
+        name, unit = f"task {number}", "cores" if task.on_cores else "planar"
+        # A chained pair runs as one, and the hardware counts its work in the second task.
+        if task.chained_sources and steps:
+            name, unit = f"tasks {number - 1}-{number}", f"{steps[-1].operator}, {unit}"
+            steps[-1].node, steps[-1].operator = name, unit
+        steps.append(Observation(name, unit, "", number))
+    return steps
 
 
 class Follower:
@@ -148,6 +155,7 @@ class Follower:
     ) -> Mapping[str, Array]:
         if isinstance(inputs, dict):
             inputs = {name: self._hand_over(program, name, inputs[name]) for name in inputs}
+        program.check_outputs()
         image, machine = place(program, inputs), Machine(self._l2_bytes)
         masked_tasks = {task for task in _facts(program, "masked_tasks") if isinstance(task, int)}
         for finished in machine.steps(image.memory, image.submission):
@@ -201,9 +209,10 @@ def _reference(
 
 def _overflows(finished: TaskRun, masked: bool) -> int:
     """Where a mask hides scores, one that falls to minus infinity is only hidden the more."""
-    if masked and np.isneginf(finished.result).any():
+    tensors = (each for each in (finished.result, *finished.sources) if each is not None)
+    if masked and finished.overflowed and any(each.min() < _LOWEST for each in tensors):
         return int(np.count_nonzero(np.isposinf(finished.result)))
-    return int(np.count_nonzero(np.isinf(finished.result)))
+    return finished.overflowed
 
 
 def _by_name(inputs: Inputs, names: Sequence[str]) -> dict[str, Array] | None:

@@ -19,7 +19,7 @@ from ane_cosim.models.running import (
     run_model,
 )
 from ane_cosim.progress import Progress
-from ane_cosim.runner import check_l2, check_options
+from ane_cosim.runner import check_fits, check_options
 from ane_cosim.session import DEFAULT_SECONDS
 from ane_golden import InputError, InputWarning, Program
 from ane_golden.inputs import Inputs
@@ -114,7 +114,7 @@ def profile(
     if inputs is None and backend == "golden":
         raise InputError("the golden model counts no cycles: give inputs, or use the cosim backend")
     for program in programs_of(model):
-        check_l2(program, config)
+        check_fits(program, config)
         if backend == "cosim" and program.task_count > config.log_depth:
             raise InputError(
                 f"this configuration logs the counters of {config.log_depth} tasks, "

@@ -9,7 +9,7 @@ from typing import Literal
 from ane_cosim.host import DramTiming
 from ane_cosim.models.following import Follower, Observation, Runnable
 from ane_cosim.progress import Progress
-from ane_cosim.runner import RunResult, check_l2, check_options, run_in
+from ane_cosim.runner import RunResult, check_fits, check_options, run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session
 from ane_golden import InputError, Program
 from ane_golden.fp16 import Array
@@ -47,7 +47,7 @@ def run_model(
     refuse_verilog_without_hardware(backend, verilog)
     programs = programs_of(model)
     for program in programs:
-        check_l2(program, config)
+        check_fits(program, config)
     results: list[RunResult] = []
     with (
         Session(

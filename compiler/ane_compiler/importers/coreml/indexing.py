@@ -55,7 +55,7 @@ def _sliding_windows(t: Translation, op: Any) -> str:
 
 def _updates(t: Translation, op: Any) -> tuple[Any, str]:
     """What to combine with the data, and ONNX's name for how."""
-    mode = t.value("mode", "update")
+    mode = t.value("mode", "add")
     if mode in ("sub", "div"):
         operator, mode = ("Neg", "add") if mode == "sub" else ("Reciprocal", "mul")
         return t.add(operator, op.updates), mode
@@ -65,20 +65,26 @@ def _updates(t: Translation, op: Any) -> tuple[Any, str]:
 @translates("scatter")
 def _scatter(t: Translation, op: Any) -> str:
     updates, reduction = _updates(t, op)
-    if reduction == "none" and (rows := _rows(t, op, op.data)):
-        return _with_rows(t, op, rows)
+    if rows := _rows(t, op, op.data):
+        return _with_rows(t, op, rows, updates, reduction)
     axis = t.value("axis", 0) % op.data.rank
     along = [-1 if each == axis else 1 for each in range(op.data.rank)]
     indices = t.add("Expand", t.add("Reshape", op.indices, along), t.add("Shape", updates))
     return t.add("ScatterElements", op.data, indices, updates, axis=axis, reduction=reduction)
 
 
-def _with_rows(t: Translation, op: Any, indices: list[int]) -> str:
+def _with_rows(t: Translation, op: Any, indices: list[int], updates: Any, reduction: str) -> str:
     """As a Concat of rows. A loop that fills a tensor row by row leaves only its last one live."""
     data = t.tensor(op.data)
     base, rows = t.rows.get(data, (data, {}))
-    updates = t.add("Reshape", op.updates, [len(indices), *t.shape(op.data)[1:]])
-    rows = rows | {row: t.add("Slice", updates, [at], [at + 1]) for at, row in enumerate(indices)}
+    updates = t.add("Reshape", updates, [len(indices), *t.shape(op.data)[1:]])
+    rows = dict(rows)
+    for at, row in enumerate(indices):
+        new = t.add("Slice", updates, [at], [at + 1])
+        if reduction != "none":
+            old = rows.get(row) or t.add("Slice", base, [row], [row + 1])
+            new = t.add(reduction.title(), old, new)
+        rows[row] = new
     pieces = []
     for replaced, run in groupby(range(t.shape(op.data)[0]), rows.__contains__):
         span = list(run)
