@@ -72,6 +72,17 @@ corpus: env
 apple-resnet: .venv/.examples
 	$(BIN)/python examples/apple_resnet.py $(ARGS)
 
+# Stock models from PyTorch, for docs/zoo.md. The exporters get an environment of their own.
+.PHONY: zoo
+zoo: env build/zoo-env/.installed
+	build/zoo-env/bin/python examples/zoo/export.py build/zoo $(ARGS)
+	$(BIN)/python examples/zoo/measure.py build/zoo $(or $(ARGS),--page docs/zoo.md)
+
+build/zoo-env/.installed: examples/zoo/requirements.txt
+	$(BIN)/python -m venv build/zoo-env
+	build/zoo-env/bin/pip install --quiet --requirement $<
+	touch $@
+
 operators: env
 	$(BIN)/python tests/compiler/onnx_cases.py
 
