@@ -5,17 +5,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ane_cosim.benches import corpus, designs
+from ane_cosim.benches import corpus, designs, wires
 from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
 from ane_cosim.tb.activation import activation_work
-from ane_golden import Table, fp16, tables
+from ane_golden import Machine, Table, fp16, load_program, place, tables
+from ane_golden.fp16 import Array
 from ane_golden.generator import random_table
 from ane_golden.regmap.modes import (
     FP16_INFINITY,
     LOGICAL_CORES,
+    TABLE_KS,
     TABLE_SEGMENTS,
+    TableShape,
     TableWord,
 )
 
@@ -36,13 +39,17 @@ class _Bench:
         size = _SAMPLE_SIZES.get(settings.simulator)
         self._x = EVERY_INPUT if size is None else rng.choice(EVERY_INPUT, size, replace=False)
 
-    def check(self, activation: str | Table | None) -> None:
-        lookups, expected = activation_work(activation, self._x.view(np.float16), self._core)
-        cycles = lookups.cycles(np.zeros(self._x.size, int), 1, designs.TABLE_BUS_BYTES)
+    def check(self, activation: str | Table | None, x: Array | None = None) -> Array:
+        """Returns the unit's answers, for `x` or for the usual inputs."""
+        x = self._x.view(np.float16) if x is None else x
+        lookups, expected = activation_work(activation, x, self._core)
+        cycles = lookups.cycles(np.zeros(x.size, int), 1, designs.TABLE_BUS_BYTES)
         outputs = self._player.play(cycles, 0)
-        expected.require(outputs["y"][outputs["y_valid"] == 1])
+        y: Array = outputs["y"][outputs["y_valid"] == 1]
+        expected.require(y)
         require(not outputs["bad_table"].any(), "the unit refused a valid table")
-        self._tally.add(vectors=self._x.size, cycles=len(outputs["y"]))
+        self._tally.add(vectors=x.size, cycles=len(outputs["y"]))
+        return y
 
 
 @pytest.fixture
@@ -68,6 +75,19 @@ def test_activation_of_any_words(index: int, bench: _Bench, rng: np.random.Gener
     bench.check(random_table(rng))
 
 
+@pytest.mark.parametrize(
+    ("shape", "k"),
+    [(shape, min(ks)) for shape, ks in TABLE_KS.items()],
+    ids=[shape.name.lower() for shape in TABLE_KS],
+)
+def test_activation_of_each_shape(
+    shape: TableShape, k: int, bench: _Bench, rng: np.random.Generator
+) -> None:
+    """Nothing is clamped, and a linear shape has its coarsest spacing, which is a negative k."""
+    samples, (left, right) = rng.normal(size=TABLE_SEGMENTS + 1), rng.normal(size=(2, 2)).tolist()
+    bench.check(tables.pack_table(samples, shape=shape, k=k, left=left, right=right))
+
+
 @pytest.mark.parametrize("shape", ["reciprocal", "exp2"])
 def test_activation_of_every_magnitude(shape: str, bench: _Bench, rng: np.random.Generator) -> None:
     """These shapes scale their result, so they show even the sums of subnormal samples."""
@@ -81,3 +101,16 @@ def test_activation_of_every_magnitude(shape: str, bench: _Bench, rng: np.random
 @pytest.mark.parametrize("path", corpus.files("tables/*.bin"))
 def test_activation_of_apple(path: Path, bench: _Bench) -> None:
     bench.check(Table(path.read_bytes()))
+
+
+@corpus.needed
+@pytest.mark.parametrize("name", ["sigmoid", "tanh"])
+def test_activation_as_an_m1_read_it(name: str, bench: _Bench) -> None:
+    """Apple's table, and the readings that mlx-omarchy published."""
+    path = corpus.FOLDER / "more" / f"m1_{name}.anec"
+    with np.load(path.with_suffix(".npz")) as data:
+        x, reading = data["in0"], data["out0"].view("<u2").ravel()
+    image = place(load_program(path), [x])
+    [run] = Machine().steps(image.memory, image.submission)
+    y = bench.check(run.coefficients.tables[0], x)
+    wires.require_equal(y, reading, ["element"], wires.show_half, source="M1")

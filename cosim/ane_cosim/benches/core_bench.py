@@ -14,6 +14,7 @@ from ane_cosim.sim.pins import Pins, reset
 from ane_cosim.tb import DATA, CoreWork, decode, random_convolution, wires
 from ane_cosim.tb.core_commands import CoreTile
 from ane_cosim.tb.unit import PATIENCE
+from ane_golden import Format, Generation
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import DMA_ALIGNMENT
 from ane_hdl.config import Config
@@ -76,9 +77,21 @@ _KERNELS: dict[str, dict[str, Any]] = {
     "past_kmem": {"channels": 32, "inputs": 4},
     "strided": {"channels": 3, "stride": 2},
     "sparse": {"channels": 7, "stride": 2, "sparse": True},
+    "sparse_in_pairs": {"channels": 5, "stride": 2, "sparse": True, "small_source": False},
+    "outside_taps": {"channels": 5, "stride": 2, "sparse": True, "outside_taps": True},
+    "upsampling": {"channels": 3, "upsample": 2},
 }
 _CASES = [("dense", data) for data in DATA]
 _CASES += [(kernel, data) for kernel in list(_KERNELS)[1:] for data in ("any_bits", "int8")]
+_FP16_KERNELS: dict[str, dict[str, Any]] = {
+    "palette": {"channels": 7, "ocg_size": 2, "palette": True},
+    "int8_weights": {"channels": 5, "weight_format": Format.INT8},
+    "sparse_uint8_weights": {"channels": 5, "weight_format": Format.UINT8, "sparse": True},
+    "wide_masks": {"channels": 7, "stride": 2, "sparse": True, "generation": Generation.M4},
+    "block_a_chunk": {"channels": 7, "ocg_size": 2, "strided": True, "generation": Generation.M4},
+}
+_CASES += [(kernel, "any_bits") for kernel in _FP16_KERNELS]
+_KERNELS |= _FP16_KERNELS
 
 
 @pytest.mark.parametrize(("kernel", "data"), _CASES)

@@ -15,6 +15,7 @@ from ane_golden.regmap.modes import (
     DMA_ALIGNMENT,
     FP16_INFINITY,
     L2_ALIGNMENT,
+    L2_RING_BYTES,
     LOGICAL_CORES,
     TABLE_KS,
     Nonlinear,
@@ -50,14 +51,25 @@ def test_the_last_byte_of_l2(over: int, engine: EngineBench) -> None:
     _expect(Fault.L2_RANGE if over else Fault.NONE, builder.program(), engine)
 
 
-@pytest.mark.parametrize("shape", [*map(int, TableShape), 3, 16])
+def test_l2_is_a_ring(engine: EngineBench, rng: np.random.Generator) -> None:
+    """The second half of a row that is written across 2 MiB lies at address 0."""
+    builder, half = Builder(), L2_ALIGNMENT // 2
+    row = Tensor.packed(None, L2_RING_BYTES - L2_ALIGNMENT, (1, 1, 1, 2 * half), Format.FP16)
+    builder.copy(builder.input("x", row.shape), replace(row, wraps=True))
+    builder.copy(builder.l2((half,)), builder.output("y", (half,)))
+    x = rng.normal(size=2 * half).astype(np.float16)
+    y = engine.run(builder.program(), [x])["y"]
+    require((y == x[half:]).all(), "L2 did not wrap")
+
+
+@pytest.mark.parametrize("shape", [*map(int, TableShape), 8, 16])
 def test_a_table_needs_its_own_spacing(shape: int, engine: EngineBench) -> None:
     builder, table = Builder(), tables.tanh()
     builder.copy(builder.input("x", (2,)), builder.output("y", (2,)), activation=table)
     program = builder.program()
-    for k in range(4, 8):
+    for k in (-2, -1, 0, 4, 5, 6, 7):
         words = table.words.copy()
-        words[[TableWord.K, TableWord.MODE]] = k, shape
+        words[[TableWord.K, TableWord.MODE]] = k & 0xFFFF, shape
         constants = program.constants.replace(table.data, words.tobytes())
         known = any(shape == own and k in ks for own, ks in TABLE_KS.items())
         fault = Fault.NONE if known else Fault.UNIMPLEMENTED_MODE

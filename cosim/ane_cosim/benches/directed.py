@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ane_golden import Builder, Format, Program, convolution, tables
+from ane_golden import Builder, Format, Generation, Program, convolution, tables
 from ane_golden.regmap.modes import FinalFunction, PlanarOp, Reduction
 
 Rng = np.random.Generator
@@ -37,9 +37,13 @@ _convolution("depthwise", (18, 5, 6), (18, 1, 3, 3), groups=18, padding=1)
 _convolution("two_rounds", (2, 1, 2), (530, 2, 1, 1), activation="gelu")
 
 
-def _program(write: Callable[[Builder, Rng], None]) -> Callable[[Builder, Rng], None]:
+def program(
+    write: Callable[[Builder, Rng], None], generation: Generation = Generation.M1
+) -> Callable[[Builder, Rng], None]:
+    """Adds what `write` builds to PROGRAMS."""
+
     def build(rng: Rng) -> Program:
-        builder = Builder(junk=rng)
+        builder = Builder(junk=rng, generation=generation)
         write(builder, rng)
         return builder.program()
 
@@ -54,43 +58,43 @@ def _one_chunk(b: Builder, rng: Rng, *, sparse: bool) -> None:
     b.convolve(x, y, weights, padding=(1, 1), active_ne=0, sparse=sparse)
 
 
-@_program
+@program
 def dense_chunk_past_kmem(b: Builder, rng: Rng) -> None:
     _one_chunk(b, rng, sparse=False)
 
 
-@_program
+@program
 def sparse_chunk_past_kmem(b: Builder, rng: Rng) -> None:
     _one_chunk(b, rng, sparse=True)
 
 
-@_program
+@program
 def mask_only(b: Builder, rng: Rng) -> None:
     weights = 0.75 * (rng.random((5, 3, 2, 2)) < 0.5)
     b.convolve(b.input("x", (3, 4, 6)), b.output("y", (5, 3, 5)), weights, mask_only=True)
 
 
-@_program
+@program
 def a_table_for_each_core(b: Builder, rng: Rng) -> None:
     own = [tables.tanh(), tables.sqrt(), tables.reciprocal(), tables.leaky_relu(0.125)]
     b.copy(b.input("x", (9, 2, 7)), b.output("y", (9, 2, 7)), activation=own, active_ne=2)
 
 
-@_program
+@program
 def pooling(b: Builder, rng: Rng) -> None:
     x, window = b.input("x", (5, 7, 8)), (3, 3)
     b.maximum(x, b.output("max", (5, 4, 4)), window, stride=(2, 2), padding=(1, 1))
     b.sum(x, b.output("mean", (5, 5, 6)), window, scale=1 / 9)
 
 
-@_program
+@program
 def over_channels(b: Builder, rng: Rng) -> None:
     x = b.input("x", (11, 3, 5))
     b.maximum(x, b.output("max", (1, 3, 5)), inputs=None)
     b.sum(x, b.output("sum", (1, 3, 5)), inputs=None)
 
 
-@_program
+@program
 def matmul_through_l2(b: Builder, rng: Rng) -> None:
     turned = b.l2((12, 1, 9))
     b.copy(b.input("x", (12, 1, 9), transposed=True), turned)
@@ -98,7 +102,7 @@ def matmul_through_l2(b: Builder, rng: Rng) -> None:
     b.convolve(turned, result, rng.normal(size=(19, 12, 1, 1)))
 
 
-@_program
+@program
 def read_after_write(b: Builder, rng: Rng) -> None:
     """Each task reads at once what the one before it wrote to DRAM."""
     source = b.input("x", (3, 2, 4))
@@ -107,7 +111,7 @@ def read_after_write(b: Builder, rng: Rng) -> None:
         source = result
 
 
-@_program
+@program
 def elementwise(b: Builder, rng: Rng) -> None:
     x = b.input("x", (3, 4, 9))
     for op, shape in zip(PlanarOp, [x.shape, (1, 4, 9), (3, 1, 9), (3, 4, 1), (1,)], strict=True):
@@ -115,13 +119,13 @@ def elementwise(b: Builder, rng: Rng) -> None:
         b.elementwise(x, other, result, op=op, scale=1.5, bias=-0.25, relu=op % 2 == 1)
 
 
-@_program
+@program
 def offset_and_gain(b: Builder, rng: Rng) -> None:
     rows = b.constant(rng.normal(size=(6, 2, 1)), transposed=True)
     b.offset_gain(b.input("x", (6, 3, 5)), rows, b.output("y", (6, 3, 5)))
 
 
-@_program
+@program
 def layer_norm(b: Builder, rng: Rng) -> None:
     x, kept = b.input("x", (4, 5, 7)), b.l2((4, 5, 7))
     mean, gain, centred = b.l2((4, 1, 1)), b.l2((4, 1, 1)), b.l2(x.shape)
@@ -140,7 +144,7 @@ def layer_norm(b: Builder, rng: Rng) -> None:
     b.elementwise(centred, gain, b.output("y", x.shape), op=PlanarOp.MULTIPLY)
 
 
-@_program
+@program
 def softmax(b: Builder, rng: Rng) -> None:
     x = b.input("x", (3, 2, 20))
     largest, share, work = b.l2((3, 1, 1)), b.l2((3, 1, 1)), b.l2(x.shape)
@@ -151,7 +155,7 @@ def softmax(b: Builder, rng: Rng) -> None:
     b.elementwise(work, share, b.output("y", x.shape), op=PlanarOp.MULTIPLY)
 
 
-@_program
+@program
 def int8_with_channel_scales(b: Builder, rng: Rng) -> None:
     x = b.input("x", (4, 5, 6), format=Format.INT8, zero_point=-3)
     y = b.output("y", (37, 5, 6), format=Format.UINT8, zero_point=120)
@@ -159,7 +163,7 @@ def int8_with_channel_scales(b: Builder, rng: Rng) -> None:
     b.convolve(x, y, weights, bias=bias, scales=rng.uniform(1, 4, 37), shift=10, padding=(1, 1))
 
 
-@_program
+@program
 def uint8_sparse(b: Builder, rng: Rng) -> None:
     weights = rng.integers(0, 256, (5, 3, 3, 3), np.uint8) * (rng.random((5, 3, 3, 3)) < 0.6)
     x = b.input("x", (3, 7, 7), format=Format.UINT8, zero_point=128)

@@ -5,9 +5,9 @@ import pytest
 from numpy.typing import ArrayLike
 
 from ane_cosim.benches import wires
-from ane_cosim.benches.directed import PROGRAMS
+from ane_cosim.benches.directed_modes import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
-from ane_golden import Builder, Format, Table, convolution, tables
+from ane_golden import Builder, Format, Table, convolution, tables, to_m4
 from ane_golden.fp16 import Array, to_bits
 from ane_golden.regmap.modes import TableShape
 
@@ -16,6 +16,12 @@ from ane_golden.regmap.modes import TableShape
 def test_directed(name: str, engine: EngineBench, rng: np.random.Generator) -> None:
     program = PROGRAMS[name](rng)
     engine.run(program, random_inputs(program, rng))
+
+
+@pytest.mark.parametrize("name", ["stride2", "groups", "layer_norm", "chain_from_the_cores"])
+def test_in_the_m4s_format(name: str, engine: EngineBench, rng: np.random.Generator) -> None:
+    program = PROGRAMS[name](rng)
+    engine.run(to_m4(program, rng), random_inputs(program, rng))
 
 
 def _require_reading(outputs: dict[str, Array], reading: ArrayLike) -> None:

@@ -11,7 +11,7 @@ from ane_cosim.benches.results import FAILED
 from ane_cosim.diagnosis import Diagnoser
 from ane_cosim.driver import Request
 from ane_cosim.session import Checked, Session, request_for
-from ane_golden import Format, Memory, Program, place
+from ane_golden import Format, Generation, Memory, Program, place
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 
@@ -52,15 +52,17 @@ class EngineBench:
         seed: int | None = None,
     ) -> dict[str, Array]:
         """What the hardware wrote for a valid program; `base` and `seed` move its buffers."""
-        self._skip_if_too_large(program)
+        self._skip_if_unfit(program)
         image = place(program, inputs, base=base, seed=seed)
         checked = self.check(image.memory, [request_for(image)], reset=reset)
         for fault in checked.prediction.faults:
             require(False, f"a program that should be valid faulted: {fault.error}")
         return image.outputs(Memory(np.frombuffer(checked.record.image, np.uint8), base))
 
-    def _skip_if_too_large(self, program: Program) -> None:
+    def _skip_if_unfit(self, program: Program) -> None:
         config, simulator = self.session.config, self.session.simulator.name
+        if program.generation == Generation.M4 and not config.m4_decoder:
+            pytest.skip("this configuration has no M4 decoder")
         if program.l2_bytes > config.l2_bytes:
             pytest.skip("some programs need more L2 than this configuration has")
         steps = sum(task.operations for task in program.tasks()) / config.lanes

@@ -4,6 +4,7 @@ import numpy as np
 
 from ane_cosim.benches.engine import EngineBench
 from ane_cosim.benches.settings import Settings
+from ane_golden import Generation
 from ane_golden.generator import Feature, random_case
 
 
@@ -19,5 +20,6 @@ def test_random(
         max_elements=100 * settings.effort,
         l2_bytes=settings.config.l2_bytes,
         kmem_bytes=settings.config.kmem_bytes,
+        generation=None if settings.config.m4_decoder else Generation.M1,
     )
     engine.run(case.program, case.inputs, seed=int(rng.integers(1 << 32)))

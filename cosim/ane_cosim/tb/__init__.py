@@ -1,6 +1,5 @@
 """A cocotb library for the engine and its units. docs/testbenches.md shows how to use it."""
 
-from ane_cosim.session import request_for
 from ane_cosim.tb.accumulator import AccumulatorDriver, AccumulatorTB, Terms
 from ane_cosim.tb.activation import ActivationDriver, ActivationMonitor, ActivationTB, Lookups
 from ane_cosim.tb.axi import BurstMonitor, EngineDriver
@@ -39,7 +38,6 @@ __all__ = [
     "Terms",
     "decode",
     "random_convolution",
-    "request_for",
     "reset",
     "start_clock",
 ]

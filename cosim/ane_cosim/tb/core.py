@@ -130,7 +130,7 @@ class CoreTB(UnitTB):
         if Port(self.dut, "overrun").read():
             raise MismatchError("the core reported an overrun in a block that is whole")
         totals = np.empty(case.total[:, -1:].shape)
-        totals[work.pixel, 0, work.channel] = seen
+        totals[work.pixel, 0, work.kernel] = seen
         return case.by_element(wires.real(totals, integer=case.task.integer_mode))[..., 0]
 
     async def _check_scales(self, expected: Expected) -> Array:

@@ -1,34 +1,34 @@
 """A convolution as the golden model decodes it from memory, with every step of every sum."""
 
 from dataclasses import dataclass
-from itertools import islice
-from math import prod
+from itertools import islice, product
 
 import numpy as np
 
-from ane_golden import Image, InputError, Machine, Program, Task, place
-from ane_golden.coefficients import Coefficients
+from ane_golden import Image, InputError, Machine, Program, Task, TaskRun, place
+from ane_golden.coefficients import Coefficients, kernel_taps, stored_taps
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_golden.limits import check_limit
 
 MAX_PRODUCTS = 1 << 22
-"""A unit takes one a cycle, so this many would last an hour."""
+"""Python handles each of them, so this many already take many minutes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """The arrays are `[pixel, step, channel]`, with one group's channels after another's.
+    """The four arrays are `[pixel, step, kernel]`, with one group's kernels after another's.
 
-    The steps are the biases, then the products in stream order. `aligned` and `total` are in the
-    accumulator's units, and `total` is infinite once it has saturated.
+    A channel has one kernel, or several if the task upsamples. The steps are the biases, then the
+    products in stream order. `aligned` and `total` are in the accumulator's units, and `total` is
+    infinite once it has saturated.
     """
 
     task: Task
-    shape: tuple[int, ...]
-    """The result's."""
     image: Image
     coefficients: Coefficients
+    elements: Array
+    """`[pixel, kernel]`: each sum's flat index in the result."""
     activation: Array
     weight: Array
     aligned: Array
@@ -42,16 +42,19 @@ class Convolution:
 
     def describe(self, position: int) -> str:
         """The step at a flat index of the arrays."""
-        pixel, step, channel = np.unravel_index(position, self.total.shape)
+        pixel, step, kernel = np.unravel_index(position, self.total.shape)
         operands = f"{self.activation.flat[position]} x {self.weight.flat[position]}"
-        return f"{self.element(int(pixel), int(channel))}, step {step}, after {operands}"
+        return f"{self.element(int(pixel), int(kernel))}, step {step}, after {operands}"
 
-    def element(self, pixel: int, channel: int) -> str:
-        return f"element {[*divmod(channel, self.shape[1]), *divmod(pixel, self.shape[3])]} (NCHW)"
+    def element(self, pixel: int, kernel: int) -> str:
+        at = np.unravel_index(self.elements[pixel, kernel], self.task.result_shape)
+        return f"element {list(map(int, at))} (NCHW)"
 
     def by_element(self, steps: Array) -> Array:
-        """From `[pixel, step, channel]` to NCHW and then the step."""
-        return steps.transpose(2, 0, 1).reshape(*self.shape, -1)
+        """From `[pixel, step, kernel]` to NCHW and then the step."""
+        sums = np.empty((self.elements.size, steps.shape[1]))
+        sums[self.elements] = steps.transpose(0, 2, 1)
+        return sums.reshape(*self.task.result_shape, -1)
 
 
 def decode(program: Program, inputs: Inputs, task: int = 0) -> Convolution:
@@ -60,11 +63,31 @@ def decode(program: Program, inputs: Inputs, task: int = 0) -> Convolution:
         raise InputError(f"the program has {program.task_count} task(s), so no task {task}")
     image = place(program, inputs)
     [run] = islice(Machine().steps(image.memory, image.submission), task, task + 1)
-    shape = run.result.shape
-    check_limit(f"products in task {task}, for a unit's testbench", run.macs, MAX_PRODUCTS)
-    numbers = [
-        [(term.activation, term.weight, term.aligned, term.total) for term in run.terms(*element)]
-        for element in np.ndindex(shape)
-    ]
-    arrays = np.reshape(numbers, (prod(shape[:2]), prod(shape[2:]), -1, 4)).transpose(3, 1, 2, 0)
-    return Convolution(run.task, shape, image, run.coefficients, *arrays)
+    check_limit(f"products in task {task}, for a unit's testbench", run.task.macs, MAX_PRODUCTS)
+    groups, channels, rows, columns = run.task.out_shape
+    oy, ox = run.task.upsample
+    flat = np.arange(run.result.size).reshape(groups, channels, rows, oy, columns, ox)
+    elements = flat.transpose(2, 4, 0, 1, 3, 5).reshape(rows * columns, -1)
+    arrays = _steps(run)[elements].transpose(3, 0, 2, 1)
+    return Convolution(run.task, image, run.coefficients, elements, *arrays)
+
+
+def _steps(run: TaskRun) -> Array:
+    """`[element, step]`: the activation, the weight, the aligned product and the sum.
+
+    The golden model leaves out a zero weight outside the kernel. Here it meets a zero.
+    """
+    task, inputs = run.task, run.task.kernel_shape[2]
+    taps = np.transpose((stored_taps if task.stores_weights else kernel_taps)(task)).tolist()
+    stream = [(index, row, column) for index, (row, column) in product(range(inputs), taps)]
+    sums = []
+    for element in np.ndindex(run.result.shape):
+        terms = run.terms(*element)
+        steps = [(t.activation, t.weight, t.aligned, t.total) for t in terms if not t.position]
+        products = {(t.position[0] % inputs, *t.position[1:]): t for t in terms if t.position}
+        for t in map(products.get, stream):
+            steps.append(
+                (t.activation, t.weight, t.aligned, t.total) if t else (0, 0, 0, steps[-1][3])
+            )
+        sums.append(steps)
+    return np.array(sums)

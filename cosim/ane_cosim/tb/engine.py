@@ -15,9 +15,8 @@ from ane_cosim.diagnosis import explain_trace
 from ane_cosim.driver import FaultRecord, Hardware, Request, TaskCounters
 from ane_cosim.errors import LimitReached
 from ane_cosim.host import DramTiming, HostJob, Record
-from ane_cosim.runner import check_l2
+from ane_cosim.runner import check_fits
 from ane_cosim.scoreboard import Prediction, compare, predict
-from ane_cosim.session import request_for
 from ane_cosim.tb import signals
 from ane_cosim.tb.axi import BurstMonitor, EngineDriver
 from ane_cosim.tb.signals import Pattern
@@ -47,8 +46,8 @@ class EngineResult:
 class EngineScoreboard:
     """A golden model with its own memory and L2, in step with one engine."""
 
-    def __init__(self, l2_bytes: int) -> None:
-        self.machine = Machine(l2_bytes)
+    def __init__(self, hardware: Hardware) -> None:
+        self.machine = Machine(hardware.l2_bytes, m4_decoder=bool(hardware.m4_decoder))
 
     def predict(self, memory: Memory, requests: Sequence[Request]) -> Prediction:
         """`requests` are in the order in which they must run."""
@@ -104,7 +103,7 @@ class EngineTB:
         tb.monitor = BurstMonitor(dut)
         tb.hardware = await tb.driver.host.identify()
         await tb.driver.host.enable()
-        tb.scoreboard = _scoreboards.setdefault(dut._path, EngineScoreboard(tb.hardware.l2_bytes))
+        tb.scoreboard = _scoreboards.setdefault(dut._path, EngineScoreboard(tb.hardware))
         tb.scoreboard.machine.reset()
         if waves is not None:
             tb._tracer = EngineTracer(dut, waves, tb.hardware, tb.scoreboard.machine.l2)
@@ -112,7 +111,7 @@ class EngineTB:
 
     @property
     def _config(self) -> Config:
-        sizes = ("cores", "lanes", "bus_bytes", "l2_bytes")
+        sizes = ("cores", "lanes", "bus_bytes", "l2_bytes", "m4_decoder")
         return Config(**{name: getattr(self.hardware, name) for name in sizes})
 
     async def run(
@@ -125,11 +124,16 @@ class EngineTB:
     ) -> EngineResult:
         """Run a program on inputs given by name or in order, and check it as `check` does."""
         if not allow_faults:
-            check_l2(program, self._config)
+            check_fits(program, self._config)
         image = place(program, inputs)
         record = await self.check(
-            image.memory, [request_for(image)], allow_faults=allow_faults, cycle_limit=cycle_limit
+            image.memory,
+            [Request.of(image.submission)],
+            allow_faults=allow_faults,
+            cycle_limit=cycle_limit,
         )
+        if record.fault is None:
+            program.check_outputs()
         written = Memory(np.frombuffer(record.image, np.uint8), image.memory.base)
         return EngineResult(
             outputs=image.outputs(written),

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ane_golden import Builder, Format, InputError, Program, fp16
+from ane_golden import Builder, Format, Generation, InputError, Program, fp16
 from ane_golden.fp16 import Array
-from ane_golden.regmap.modes import FP16_INFINITY, FP16_ONE, MAX_CHUNK_CHANNELS
+from ane_golden.regmap.modes import FP16_INFINITY, FP16_ONE, MAX_CHUNK_CHANNELS, PALETTE_INDEX_BITS
+from ane_golden.tensor import DTYPES
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
@@ -43,6 +44,7 @@ INTEGER_DATA = {"int8": Format.INT8, "uint8": Format.UINT8}
 DATA = [*FP16_DATA, *INTEGER_DATA]
 
 
+_WINDOW = 3
 _ZERO_POINTS = {Format.FP16: 0, Format.INT8: 100, Format.UINT8: 20}
 """Activations then have both signs, and fill all eight bits."""
 
@@ -68,35 +70,46 @@ def random_convolution(
     channels: int = MAX_CHUNK_CHANNELS,
     inputs: int = 3,
     stride: int = 1,
+    upsample: int = 1,
     sparse: bool = False,
+    outside_taps: bool = False,
+    generation: Generation = Generation.M1,
     **options: Any,
 ) -> tuple[Program, list[Array]]:
     """A 3x3 convolution with biases on one logical core, and its input.
 
-    `data` is one of DATA. `options` are for `Builder.convolve`.
+    `data` is one of DATA. With `outside_taps`, the taps by which a stride rounds the kernel up are
+    not zero. `options` are for `Builder.convolve`.
     """
     if data not in DATA:
         raise InputError(f"no kind of data is called {data!r}: use {', '.join(DATA)}")
-    format = INTEGER_DATA.get(data, Format.FP16)
-    shape, kernel = (inputs, 3, stride * pixels + 2), (channels, inputs, 3, 3)
+    format, kernels = INTEGER_DATA.get(data, Format.FP16), channels * upsample**2
+    side = -(-_WINDOW // stride) * stride if outside_taps else _WINDOW
+    shape, kernel = (inputs, side, stride * pixels + 2), (kernels, inputs, side, side)
     if format == Format.FP16:
         draw_activations, draw_weights = FP16_DATA[data]
         x = draw_activations(rng, shape).view(np.float16)
         weights = draw_weights(rng, kernel).view(np.float16)
-        biases = draw_activations(rng, (channels + 1,))
-        options["bias"], options["acc_bias"] = (
-            biases[1:].view(np.float16),
-            (biases | 1).view("f2")[0],
-        )
+        options["bias"] = draw_activations(rng, (kernels,)).view(np.float16)
+        options["acc_bias"] = (draw_activations(rng, (1,)) | 1).view(np.float16)[0]
     else:
-        x, weights = (rng.integers(0, 256, s, np.uint8).view(data) for s in (shape, kernel))
-        near_limit = rng.choice([-1, 1], channels) * (2**31 - rng.integers(1, 2**17, channels))
-        options["bias"] = np.where(rng.random(channels) < 0.5, near_limit, near_limit >> 14)
-        options["scales"] = _halves(0, 30)(rng, (channels,)).view(np.float16)
+        x, weights = (_bytes(rng, each, format) for each in (shape, kernel))
+        near_limit = rng.choice([-1, 1], kernels) * (2**31 - rng.integers(1, 2**17, kernels))
+        options["bias"] = np.where(rng.random(kernels) < 0.5, near_limit, near_limit >> 14)
+        options["scales"] = _halves(0, 30)(rng, (kernels,)).view(np.float16)
+    if options.get("weight_format", format) != format:
+        weights = _bytes(rng, kernel, options["weight_format"])
+    if options.get("palette"):
+        weights = rng.choice(weights.flat[: 1 << PALETTE_INDEX_BITS], kernel)
     if sparse:
         weights[rng.random(kernel) < 0.5] = 0
-    builder = Builder(junk=rng)
+    builder = Builder(junk=rng, generation=generation, any_bits=True)
     source = builder.input("x", shape, format=format, zero_point=_ZERO_POINTS[format])
-    result = builder.output("y", (channels, 1, pixels))
-    builder.convolve(source, result, weights, stride=stride, sparse=sparse, active_ne=0, **options)
+    result = builder.output("y", (channels, upsample, upsample * pixels))
+    options |= {"window": _WINDOW, "stride": stride, "upsample": upsample, "sparse": sparse}
+    builder.convolve(source, result, weights, active_ne=0, **options)
     return builder.program(), [x]
+
+
+def _bytes(rng: np.random.Generator, shape: tuple[int, ...], format: Format) -> Array:
+    return rng.integers(0, 256, shape, np.uint8).view(DTYPES[format])

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import cocotb
 import numpy as np
 
+import cocotb
 from ane_cosim.tb import ActivationTB
 from ane_golden import tables
 from ane_golden.regmap.modes import TableShape
@@ -50,6 +50,21 @@ async def clamps_include_their_own_values(dut: Any) -> None:
         np.arange(33), shape=TableShape.POSITIVE, k=0, clamps=(2, 9), clamp_outputs=(-1, 100)
     )
     assert list(await tb.run(table, [1, 2, 3, 8, 9, 10])) == [-1, -1, 3, 8, 100, 100]
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def shapes_that_take_a_number_apart(dut: Any) -> None:
+    tb = await ActivationTB.start(dut)
+    assert list(await tb.run("floor", [-1.25, 0.5, 7.75])) == [-2, 0, 7]
+    assert list(await tb.run("fraction", [0.5, 7.75])) == [0.5, 0.75]
+    assert list(await tb.run("log2", [0.125, 1, 1024])) == [-3, 0, 10]
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def negative_k_spaces_the_samples_by_two(dut: Any) -> None:
+    tb = await ActivationTB.start(dut)
+    table = tables.pack_table(np.arange(33), shape=TableShape.POSITIVE, k=-1)
+    assert list(await tb.run(table, [2, 5, 63])) == [1, 2.5, 31.5]
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")

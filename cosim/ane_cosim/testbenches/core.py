@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import cocotb
 import numpy as np
 
+import cocotb
 from ane_cosim.tb import CoreTB, random_convolution
-from ane_golden import convolution
+from ane_golden import Format, Generation, convolution
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
@@ -25,6 +25,21 @@ async def strided_blocks(dut: Any, data: str, sparse: bool) -> None:
     tb = await CoreTB.start(dut, idle=0.2)
     options = {"channels": 5, "inputs": 2, "pixels": tb.driver.config.lanes + 1}
     await tb.run(*random_convolution(tb.rng, data, stride=2, sparse=sparse, **options))
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+@cocotb.parametrize(
+    options=[
+        cocotb.Param({"palette": True}, name="palette"),
+        cocotb.Param({"weight_format": Format.INT8}, name="bytes"),
+        cocotb.Param({"sparse": True, "small_source": False}, name="padded_to_2"),
+        cocotb.Param({"sparse": True, "generation": Generation.M4}, name="wide_masks"),
+        cocotb.Param({"upsample": 2}, name="upsampling"),
+    ]
+)
+async def weight_formats(dut: Any, options: dict[str, Any]) -> None:
+    tb = await CoreTB.start(dut)
+    await tb.run(*random_convolution(tb.rng, channels=5, inputs=1, **options))
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")

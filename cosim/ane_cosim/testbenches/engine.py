@@ -1,13 +1,13 @@
 """The whole engine, of any size, between cocotbext-axi's models of a host and a DRAM."""
 
-from dataclasses import replace
 from typing import Any
 
-import cocotb
 import numpy as np
 
-from ane_cosim.tb import EngineTB, request_for
-from ane_golden import Builder, Fault, Program, convolution, place
+import cocotb
+from ane_cosim import Request
+from ane_cosim.tb import EngineTB
+from ane_golden import Builder, Fault, Generation, Program, convolution, place, to_m4
 from ane_golden.generator import faulting_case
 
 
@@ -39,6 +39,29 @@ async def tasks_pass_results_on_in_l2(dut: Any) -> None:
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
+async def a_chain_passes_through_no_memory(dut: Any) -> None:
+    """The cores feed the planar engine directly, and the pair's MACs count on its second task."""
+    tb = await EngineTB.start(dut, backpressure=0.3)
+    b, shape = Builder(), (1, 2, 2)
+    x, tripled = b.input("x", shape), b.chained(shape)
+    b.convolve(x, tripled, [[[[3]]]])
+    b.elementwise(tripled, x, b.output("y", shape), relu=True)
+    result = await tb.run(b.program(), {"x": [[1, -2], [3, -4]]})
+    assert result.outputs["y"].ravel().tolist() == [4, 0, 12, 0]
+    assert [counters.macs for counters in result.counters] == [0, 4]
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def an_m4_program_needs_the_m4_decoder(dut: Any) -> None:
+    tb = await EngineTB.start(dut)
+    result = await tb.run(to_m4(doubling()), [[1, 2, 3]], allow_faults=True)
+    if tb.hardware.m4_decoder:
+        assert result.outputs["out0"].ravel().tolist() == [2, 4, 6]
+    else:
+        assert result.fault and result.fault.fault == Fault.UNIMPLEMENTED_MODE
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
 async def sums_saturate_as_on_an_m1(dut: Any) -> None:
     tb = await EngineTB.start(dut)
     x = np.tile([16376, 16384, -16384, -16400], (2, 1, 1))
@@ -51,7 +74,7 @@ async def sums_saturate_as_on_an_m1(dut: Any) -> None:
 async def the_lowest_priority_number_runs_first(dut: Any) -> None:
     tb = await EngineTB.start(dut)
     image = place(doubling(), [[1, 2, 3]])
-    requests = [replace(request_for(image), queue=q, priority=9 - q) for q in (1, 5)]
+    requests = [Request.of(image.submission, queue=q, priority=9 - q) for q in (1, 5)]
     record = await tb.check(image.memory, requests)
     assert [event.queue for event in record.events] == [5, 1]
 
@@ -60,7 +83,8 @@ async def the_lowest_priority_number_runs_first(dut: Any) -> None:
 @cocotb.parametrize(fault=[fault for fault in Fault if fault])
 async def a_fault_stops_only_its_own_program(dut: Any, fault: Fault) -> None:
     tb = await EngineTB.start(dut)
-    case = faulting_case(fault, int(tb.rng.integers(1 << 32)), l2_bytes=tb.hardware.l2_bytes)
+    seed, only = int(tb.rng.integers(1 << 32)), None if tb.hardware.m4_decoder else Generation.M1
+    case = faulting_case(fault, seed, l2_bytes=tb.hardware.l2_bytes, generation=only)
     stopped = (await tb.run(case.program, case.inputs, allow_faults=True)).fault
     assert stopped and (stopped.fault, stopped.task) == (fault, case.fault_task)
 
