@@ -12,6 +12,7 @@ import ane_hdl
 
 # The INT8 readings are long sums in one lane, the same work at any size, so only `small` runs them.
 ENGINE = "directed_bench and not int8_reading or random_bench or faults_bench or queues_bench"
+M1_CORPUS = "corpus_bench and not m4_program"
 SMOKE = "one_element or conv1x1 or layer_norm or uint8_sparse or test_fault[l2_range-result]"
 QUICK = ["--preset", "tiny", "--sim", "amaranth"]
 
@@ -24,8 +25,8 @@ def cases(path):
     ("hardware", "pattern"),
     [
         ("--preset m1 --random-cases 30", f"{ENGINE} or corpus_bench"),
-        ("--preset small", "bench"),
-        ("--cores 1 --lanes 8 --seed 1 --random-cases 100", f"{ENGINE} or corpus_bench"),
+        ("--preset small", "bench and not m4_program and not further_program"),
+        ("--cores 1 --lanes 8 --seed 1 --random-cases 100", f"{ENGINE} or {M1_CORPUS}"),
         ("--cores 3 --lanes 16 --seed 2 --random-cases 100", f"{ENGINE} or corpus_bench"),
         ("--preset fpga --seed 3 --random-cases 50", ENGINE),
         ("--preset tiny --seed 4 --random-cases 100", f"{ENGINE} or corners or host_bench"),

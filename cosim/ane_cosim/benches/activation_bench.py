@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ane_cosim.benches import corpus, designs, wires
+from ane_cosim.benches import corpus, designs
 from ane_cosim.benches.plugin import SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.benches.vectors import VectorPlayer
+from ane_cosim.tb import Expected, wires
 from ane_cosim.tb.activation import activation_work
 from ane_golden import Machine, Table, fp16, load_program, place, tables
 from ane_golden.fp16 import Array
@@ -113,4 +114,4 @@ def test_activation_as_an_m1_read_it(name: str, bench: _Bench) -> None:
     image = place(load_program(path), [x])
     [run] = Machine().steps(image.memory, image.submission)
     y = bench.check(run.coefficients.tables[0], x)
-    wires.require_equal(y, reading, ["element"], wires.show_half, source="M1")
+    Expected(reading, "element {}".format, wires.show_half, "M1").require(y)

@@ -56,7 +56,7 @@ def test_l2_is_a_ring(engine: EngineBench, rng: np.random.Generator) -> None:
     builder, half = Builder(), L2_ALIGNMENT // 2
     row = Tensor.packed(None, L2_RING_BYTES - L2_ALIGNMENT, (1, 1, 1, 2 * half), Format.FP16)
     builder.copy(builder.input("x", row.shape), replace(row, wraps=True))
-    builder.copy(builder.l2((half,)), builder.output("y", (half,)))
+    builder.copy(replace(row, offset=0).slice(3, 0, half), builder.output("y", (half,)))
     x = rng.normal(size=2 * half).astype(np.float16)
     y = engine.run(builder.program(), [x])["y"]
     require((y == x[half:]).all(), "L2 did not wrap")

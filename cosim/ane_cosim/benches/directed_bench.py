@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.typing import ArrayLike
 
-from ane_cosim.benches import wires
 from ane_cosim.benches.directed_modes import PROGRAMS
 from ane_cosim.benches.engine import EngineBench, random_inputs
+from ane_cosim.tb import Expected, wires
 from ane_golden import Builder, Format, Table, convolution, tables, to_m4
 from ane_golden.fp16 import Array, to_bits
 from ane_golden.regmap.modes import TableShape
@@ -26,7 +26,7 @@ def test_in_the_m4s_format(name: str, engine: EngineBench, rng: np.random.Genera
 
 def _require_reading(outputs: dict[str, Array], reading: ArrayLike) -> None:
     hardware, chip = outputs["out0"].view("<u2").ravel(), to_bits(np.ravel(reading))
-    wires.require_equal(hardware, chip, ["element"], wires.show_half, source="expected")
+    Expected(chip, "element {}".format, wires.show_half, "expected").require(hardware)
 
 
 def test_m1_saturation(engine: EngineBench) -> None:

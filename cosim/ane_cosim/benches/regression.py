@@ -59,5 +59,5 @@ def run_regression(
         if code in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
             raise ToolError(f"pytest could not run the benches:\n{transcript.getvalue()}")
         return results
-    results.interrupted = True
+    results.interrupt()
     return results

@@ -128,10 +128,11 @@ class Expected:
     place: Callable[[int], str] = "value {}".format
     """Names the value at an index."""
     show: Callable[[Any], str] = str
+    source: str = "golden"
 
     def difference(self, index: int, hardware: Any) -> str:
         golden = self.show(self.values[index].item())
-        return f"{self.place(index)}: hardware {self.show(hardware)}, golden {golden}"
+        return f"{self.place(index)}: hardware {self.show(hardware)}, {self.source} {golden}"
 
     def require(self, hardware: Array) -> None:
         """Compare them all at once."""

@@ -23,8 +23,8 @@ async def decoded_convolution(dut: Any) -> None:
 @cocotb.parametrize(data=["infinities", "int8"], sparse=[False, True])
 async def strided_blocks(dut: Any, data: str, sparse: bool) -> None:
     tb = await CoreTB.start(dut, idle=0.2)
-    options = {"channels": 5, "inputs": 2, "pixels": tb.driver.config.lanes + 1}
-    await tb.run(*random_convolution(tb.rng, data, stride=2, sparse=sparse, **options))
+    sizes: dict[str, Any] = {"channels": 5, "inputs": 2, "pixels": tb.driver.config.lanes + 1}
+    await tb.run(*random_convolution(tb.rng, data, stride=2, sparse=sparse, **sizes))
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")

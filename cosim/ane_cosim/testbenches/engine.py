@@ -52,7 +52,7 @@ async def a_chain_passes_through_no_memory(dut: Any) -> None:
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
-async def an_m4_program_needs_the_m4_decoder(dut: Any) -> None:
+async def the_m4s_format_needs_the_m4_decoder(dut: Any) -> None:
     tb = await EngineTB.start(dut)
     result = await tb.run(to_m4(doubling()), [[1, 2, 3]], allow_faults=True)
     if tb.hardware.m4_decoder:
