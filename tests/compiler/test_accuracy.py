@@ -1,12 +1,15 @@
 """Results that go wrong in FP16 are reported."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from agreement import random_inputs
 from ane_compiler import compile_model
 from ane_cosim.models import AccuracyWarning, OverflowWarning, compare, profile, reports, run_model
-from ane_golden import Builder, InputWarning, PlanarOp
+from ane_golden import Builder, InputError, InputWarning, PlanarOp, load_program, run_program
+from ane_hdl.config import PRESETS
 from networks.small import mobilenet_block
 from networks.writer import Writer
 
@@ -134,3 +137,26 @@ def test_the_profile_finds_a_node_on_the_host_that_magnifies_an_error():
     result = profile(compile_model(model, allow_host=True), random_inputs(model), backend="golden")
     assert (result.first_wrong.name, result.first_wrong.tasks) == ("wave", ())
     assert [tensor.error > 0.05 for tensor in result.tensors] == [False, True, True]
+
+
+def test_a_chained_pair_is_one_row_of_a_programs_profile():
+    g = Writer()
+    model = g.model(g.Gelu(g.input("x", (2, 32))))
+    program = replace(compile_model(model).program, metadata={})
+    [second] = (index for index, task in enumerate(program.tasks()) if task.chained_sources)
+    layers = profile(program, random_inputs(model), backend="golden").layers
+    assert (f"tasks {second - 1}-{second}", (second - 1, second)) in [
+        (layer.name, layer.tasks) for layer in layers
+    ]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_m4_program_runs_and_is_profiled(corpus):
+    folder = corpus.parent / "h16" / "programs"
+    program = load_program(folder / "attention.hwx")
+    inputs = [np.full(port.shape, 0.25) for port in program.inputs]
+    outputs = run_model(program, inputs, backend="golden").outputs
+    np.testing.assert_equal(outputs, run_program(program, inputs))
+    assert profile(program, inputs, backend="golden").total.tasks == (*range(program.task_count),)
+    with pytest.raises(InputError, match="no M4 decoder"):
+        profile(program, config=PRESETS["fpga"])

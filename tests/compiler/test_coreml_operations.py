@@ -75,6 +75,15 @@ def test_more_operations_on_the_engine(run):
     check_against_coremltools(run, operations, normal(1, 4, 6, 6))
 
 
+def test_pytorchs_hard_swish_stays_on_the_engine(run):
+    def hard_swish(x):
+        kept = mb.thresholded_relu(x=x, alpha=-3.0)
+        return mb.mul(x=kept, y=mb.sigmoid_hard(x=kept, alpha=1 / 6, beta=0.5))
+
+    x = 3 * normal(64)
+    assert_close(run(convert(hard_swish, x.shape), {"x": x}), [x * np.clip(x / 6 + 0.5, 0, 1)])
+
+
 def test_operations_on_the_host(run):
     def operations(x):
         order = mb.argsort(x=x, axis=1)

@@ -196,9 +196,8 @@ class SourceModel:
             return {}
         runtime = Runtime(self.extract([node], node.writes))
         types = {k: v for k, v in runtime.output_types().items() if k not in self.types}
-        if node.proto.op_type in _SHAPED_BY_ATTRIBUTES and self.constants.keys() >= {
-            *node.reads[1:]
-        }:
+        fixed = all(name in self.constants for name in node.reads[1:])
+        if fixed and node.proto.op_type in _SHAPED_BY_ATTRIBUTES:
             zeros = np.zeros(self.shape(node.reads[0]) or (), self.dtype(node.reads[0]))
             for name, value in runtime.run({node.reads[0]: zeros}).items():
                 code = helper.np_dtype_to_tensor_dtype(value.dtype)

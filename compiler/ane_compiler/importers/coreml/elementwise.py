@@ -7,6 +7,8 @@ from onnx import helper
 
 from ane_compiler.importers.coreml.translation import Translation, dtype_of, translates
 
+_FP16_ROUNDING = 2.0**-11
+
 # Some of these cannot go on the engine. Translated, they get ONNX's advice and can run on the host.
 _UNARY = {
     **{name: name.title() for name in ("abs", "erf", "exp", "identity", "relu", "sigmoid")},
@@ -107,8 +109,24 @@ def _threshold(t: Translation, op: Any) -> str:
 @translates("thresholded_relu")
 def _thresholded_relu(t: Translation, op: Any) -> str:
     """Unlike ONNX's, it keeps a value equal to the threshold."""
+    if _starts_a_hard_swish(op):
+        return t.tensor(op.x)
     below = np.nextafter(np.float32(t.value("alpha")), np.float32(-np.inf))
     return t.add("ThresholdedRelu", op.x, alpha=float(below))
+
+
+def _starts_a_hard_swish(op: Any) -> bool:
+    """coremltools writes PyTorch's with a threshold first, below which its gate is shut anyway."""
+    [x] = op.outputs
+    readers = {reader.op_type: reader for reader in x.child_ops}
+    if sorted(reader.op_type for reader in x.child_ops) != ["mul", "sigmoid_hard"]:
+        return False
+    gate, product = readers["sigmoid_hard"], readers["mul"]
+    slope, at_zero, threshold = (float(v.val) for v in (gate.alpha, gate.beta, op.alpha))
+    private = list(gate.outputs[0].child_ops) == [product] and not {x, *gate.outputs}.intersection(
+        op.enclosing_block.outputs
+    )
+    return private and slope > 0 and slope * threshold + at_zero < _FP16_ROUNDING
 
 
 @translates("softplus_parametric")
