@@ -123,6 +123,14 @@ def test_a_wrong_output_names_the_first_node_on_its_way_that_strays():
     assert compared(compiled, inputs, max_error=1.01 * comparison.error).first_stray is None
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_check_draws_the_same_noise_as_the_run():
+    g = Writer()
+    x = g.input("x", (4, 32))
+    model = g.model(g.Add(g.RandomNormalLike(x), x))
+    assert compared(compile_model(model, allow_host=True), random_inputs(model)).error < 1e-3
+
+
 def test_a_number_where_onnxruntime_has_none_is_wrong():
     g = Writer()
     compiled = compile_model(g.model(g.Sqrt(g.input("x", (2,)), name="root")))

@@ -1,5 +1,6 @@
 """onnxruntime: it folds constants, runs the host's nodes, and is the float32 reference."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,9 @@ from ane_golden.tools import missing_extra
 
 _ONLY_FATAL_MESSAGES = 4
 _SETTLED_OPSET = 21
+RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")
+"""How their names begin."""
+
 _QUANTISED_LAYERS = ("QGemm", "QLinearConv", "QLinearMatMul")
 _WEIGHTS_AND_ZERO_POINT = (3, 5)
 _TYPE_CODES = {name.lower(): code for name, code in onnx.TensorProto.DataType.items()}
@@ -35,6 +39,7 @@ class Runtime:
         _declare_oldest_opset(model)
         _make_weights_unsigned(model.graph, part)
         _make_names_unique(model.graph)
+        _seed(model.graph)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _ONLY_FATAL_MESSAGES
@@ -132,3 +137,12 @@ def _make_names_unique(graph: onnx.GraphProto) -> None:
         if node.name in seen:
             node.name = f"{node.name} #{index}"
         seen.add(node.name)
+
+
+def _seed(graph: onnx.GraphProto) -> None:
+    """So that a run and its check draw the same numbers."""
+    for node in graph.node:
+        seeded = any(attribute.name == "seed" for attribute in node.attribute)
+        if node.op_type.startswith(RANDOM_OPERATORS) and not seeded:
+            seed = zlib.crc32("".join(node.output).encode()) >> 8
+            node.attribute.append(helper.make_attribute("seed", float(seed)))

@@ -18,7 +18,7 @@ from ane_compiler.importers import folding, structure
 from ane_compiler.importers.dimensions import fix_input_shapes, fixed_shape
 from ane_compiler.importers.model_data import ModelData, split_weights
 from ane_compiler.importers.result_shapes import result_shape
-from ane_compiler.importers.runtime import Runtime, element_type
+from ane_compiler.importers.runtime import RANDOM_OPERATORS, Runtime, element_type
 
 MAX_TENSOR_ELEMENTS = 2**29
 OPERATOR_KEY = "anesim.operator"
@@ -28,7 +28,7 @@ UNTRANSLATED = "anesim.untranslated"
 
 _INVALID = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _SHAPED_BY_ATTRIBUTES = ("Slice", "Upsample", "Resize", "Pad")
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_RANDOM = (*RANDOM_OPERATORS, "Dropout")
 
 
 @dataclass(frozen=True)
