@@ -20,7 +20,7 @@ SIGNOFF := $(addprefix signoff-,coverage mutation proofs stress install)
 signoff: test $(SIGNOFF)
 
 signoff-coverage: env
-	$(BIN)/anesim regress --jobs $(JOBS) --cores 3 --lanes 8 --coverage
+	$(BIN)/anesim regress --jobs $(JOBS) --preset m1 --cores 3 --lanes 8 --coverage
 
 signoff-mutation: env
 	$(BIN)/anesim signoff mutate
