@@ -18,7 +18,7 @@ from ane_golden.files import load_program, parse_program, save_program
 from ane_golden.image import Image, place, run_program
 from ane_golden.inputs import InputWarning, load_array
 from ane_golden.layers import convolution
-from ane_golden.m4.conversion import to_m4
+from ane_golden.m4_conversion import to_m4
 from ane_golden.machine import Machine, TaskRun
 from ane_golden.memory import Memory, Submission
 from ane_golden.program import Port, Program

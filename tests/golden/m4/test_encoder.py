@@ -25,10 +25,10 @@ from ane_golden.descriptor import unpack_words
 from ane_golden.generator import Feature, random_case
 from ane_golden.generator.stream_defects import STREAM_DEFECTS
 from ane_golden.hwx_writer import write_hwx
-from ane_golden.m4.conversion import to_m4
 from ane_golden.m4.decoder import decode_task
 from ane_golden.m4.encoder import encode_task, join_tasks
 from ane_golden.m4.packets import packets
+from ane_golden.m4_conversion import to_m4
 from ane_golden.program import Port
 
 X = np.arange(60).reshape(1, 2, 5, 6)
