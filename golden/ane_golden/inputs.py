@@ -16,8 +16,6 @@ from ane_golden.regmap.modes import Format
 
 Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
-_FP16_OVERFLOW = 65520
-
 
 class InputWarning(UserWarning):
     """An input was usable, but converting it lost more than precision."""
@@ -63,9 +61,8 @@ def convert_input(port: Port, values: ArrayLike) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             converted = array.astype(dtype)
         lost = np.count_nonzero(np.isinf(converted) & np.isfinite(array))
-        if port.tensor.fp32:  # the engine rounds it to FP16 as it reads
-            lost = np.count_nonzero((abs(converted) >= _FP16_OVERFLOW) & np.isfinite(array))
-        outcome = "overflow FP16 (largest 65504) and became infinite"
+        largest = f"FP{8 * dtype.itemsize} (largest {float(np.finfo(dtype).max):g})"
+        outcome = f"overflow {largest} and became infinite"
     else:
         if np.isnan(array).any():
             raise InputError(f"input {port.name!r} holds NaN, which {dtype} cannot store")
