@@ -87,6 +87,11 @@ def run_case(case, *, weights=True):
     return Outcome(case.name, wrong=wrong)
 
 
+@cache
+def outcomes_of(operator, weights):
+    return [run_case(case, weights=weights) for case in cases()[operator]]
+
+
 def _compare(model, outputs, expected):
     operators = {node.op_type for node in model.graph.node}
     for declared, want in zip(model.graph.output, expected, strict=True):
@@ -113,7 +118,7 @@ def table():
     ]
     totals = Counter()
     for operator in sorted(CONVERTERS):
-        outcomes = [run_case(case) for case in cases()[operator]]
+        outcomes = outcomes_of(operator, True)
         reasons = Counter(_general(outcome.refusal) for outcome in outcomes if outcome.refusal)
         refused, wrong = reasons.total(), sum(bool(outcome.wrong) for outcome in outcomes)
         counts = (len(outcomes), len(outcomes) - refused - wrong, refused, wrong)

@@ -80,7 +80,15 @@ def test_gated_activations_are_accurate_at_any_size(operator, size):
     assert compiled.program.tasks()[-1].chained_sources == ["source2"]
 
 
-@pytest.mark.parametrize(("single", "note"), [(False, "times a table"), (True, "a single table")])
+def test_softplus_keeps_its_precision_where_it_is_small():
+    g = Writer()
+    model = g.model(g.Softplus(g.input("x", (8, 64))))
+    check(model, {"x": random_inputs(model)["x"] / 2 - 6}, tolerance=6e-3)
+
+
+@pytest.mark.parametrize(
+    ("single", "note"), [(False, "a product with a table"), (True, "a single table")]
+)
 def test_the_report_says_which_form_an_activation_has(single, note):
     g = Writer()
     compiled = check(g.model(g.Gelu(g.input("x", (8, 64)), name="f")), single_table=single)

@@ -7,11 +7,7 @@ from ane_compiler.importers.onnx_ops import CONVERTERS
 
 @pytest.mark.parametrize("operator", sorted(CONVERTERS))
 def test_each_case_passes_or_is_refused_with_a_reason(operator):
-    outcomes = [
-        onnx_cases.run_case(case, weights=weights)
-        for case in onnx_cases.cases()[operator]
-        for weights in (True, False)
-    ]
+    outcomes = onnx_cases.outcomes_of(operator, True) + onnx_cases.outcomes_of(operator, False)
     assert [outcome for outcome in outcomes if outcome.wrong] == []
     # ONNX's cases of these two have no Softmax ahead, and no floats.
     if outcomes and operator not in ("IsNaN", "Trilu"):

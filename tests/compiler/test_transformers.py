@@ -152,6 +152,14 @@ def test_calibration_cures_what_the_profile_finds(weights, activations):
     assert "on the example" in row(check(model, inputs, calibrate=True), "fc").notes[0]
 
 
+def test_calibration_leaves_alone_the_sums_that_an_example_does_not_show():
+    g = Writer()
+    weights = [RANDOM.normal(size=(1, 8, size)) / 2 for size in (256, 8)]
+    model = g.model(g.RNN(g.input("x", (2, 4, 256)), *weights, hidden_size=8))
+    inputs = {"x": random_inputs(model)["x"].clip(-1, 1) * 4}
+    assert compile_model(model, inputs, calibrate=True).program == compile_model(model).program
+
+
 def test_only_the_look_up_runs_on_the_host():
     g = Writer()
     ids = g.input("ids", (1, 6), np.int64)

@@ -45,6 +45,7 @@ FUNCTIONS: dict[str, Callable[..., Reals]] = {
     "hard_swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "leaky_relu": lambda x, alpha: np.where(x > 0, x, alpha * x),
     "log": np.log,
+    "log1p_gate": lambda x: np.where(x == 0, 1, np.log1p(x) / x),
     "log2": np.log2,
     "log_sigmoid": lambda x: -np.logaddexp(0, -x),
     "mish": lambda x: x * _mish_gate(x),

@@ -66,6 +66,7 @@ _BUILDERS: dict[str, Callable[..., Table]] = {
     "gelu": tables.gelu,
     "hard_sigmoid": _hard_sigmoid,
     "leaky_relu": tables.leaky_relu,
+    "log1p_gate": lambda: tables.tabulate(lambda x: math.log1p(x) / x if x else 1.0, 0, 1),
     "log2": tables.log2,
     "reciprocal": tables.reciprocal,
     "rsqrt": tables.rsqrt,

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.activations import ELU_FLOOR, Activation, Reals
+from ane_compiler.graph.activations import ABS, ELU_FLOOR, EXP, RELU, Activation, Reals
 from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import Graph, GraphTensor, Node
 
@@ -25,7 +25,8 @@ _KNOWN = (
     Activation("hard_sigmoid", (1 / 6, 0.5)),
     Activation("clip", (0.0, 6.0)),
 )
-_GATED = ("gelu", "gelu_tanh", "swish", "hard_swish", "mish", "elu", "celu")
+_GATED = {"gelu", "gelu_tanh", "swish", "hard_swish", "mish"}
+_GATED |= {"elu", "celu", "softplus", "log_sigmoid"}
 _LONGEST_CHAIN = 16
 _FAR = np.geomspace(8, 65504, 40)
 _POINTS = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR])
@@ -63,27 +64,38 @@ def recognise_activations(graph: Graph) -> None:
 
 
 def split_gates(graph: Graph, single_table: bool) -> None:
-    """`f(x)` becomes `x * gate(x)`, which stays accurate near 0, where one table is 7-14% off."""
+    """`f(x)` becomes `x * gate(x)`, which keeps its precision where one table is 7-14% off."""
     for node, op in graph.each(ops.Activate):
-        function, x = op.function, node.inputs[0]
+        function = op.function
         if function.name not in _GATED:
             continue
         if single_table or (function.name == "celu" and not function.parameters[0] > 0):
-            graph.note(node, f"{function} is a single table, which is coarse near 0")
+            graph.note(node, f"{function} is a single table, which is coarse where it is small")
             continue
         build = GraphBuilder(node.origin)
-        if function.name == "hard_swish":
-            gate = Activation("hard_sigmoid", (1 / 6, 0.5))
-        elif function.name == "celu":
-            [alpha] = function.parameters
-            x, gate = build.affine(x, 1 / alpha), Activation("elu_gate", (1.0, alpha))
-        else:
-            gate = Activation(f"{function.name}_gate", function.parameters)
-        if gate.name == "elu_gate":
-            x = build.clip(x, ELU_FLOOR, np.inf)
-        build.binary("mul", x, build.activate(x, gate))
+        _accurately(build, node.inputs[0], function)
         graph.replace(node, build.nodes)
-        graph.note(node, f"{function} is its input times a table, which is accurate near 0")
+        graph.note(node, f"{function} is a product with a table, which is the accurate form")
+
+
+def _accurately(build: GraphBuilder, x: GraphTensor, function: Activation) -> GraphTensor:
+    def gated(x: GraphTensor, gate: str, *parameters: float) -> GraphTensor:
+        return build.binary("mul", x, build.activate(x, Activation(gate, parameters)))
+
+    match function.name:
+        case "hard_swish":
+            return gated(x, "hard_sigmoid", 1 / 6, 0.5)
+        case "elu":
+            return gated(build.clip(x, ELU_FLOOR, np.inf), "elu_gate", *function.parameters)
+        case "celu":
+            [alpha] = function.parameters
+            return _accurately(build, build.affine(x, 1 / alpha), Activation("elu", (1.0, alpha)))
+        case "softplus":
+            small = build.activate(build.affine(build.activate(x, ABS), -1.0), EXP)
+            return build.binary("add", build.activate(x, RELU), gated(small, "log1p_gate"))
+        case "log_sigmoid":
+            return build.affine(_accurately(build, build.affine(x, -1), Activation("softplus")), -1)
+    return gated(x, f"{function.name}_gate", *function.parameters)
 
 
 def expand_powers(graph: Graph) -> None:

@@ -4,6 +4,7 @@ The weights are multiplied by 2^shift and the readout divides again, so the math
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +26,8 @@ _SHIFTS = (-14, 20)
 
 
 def rescale_sums(graph: Graph, peaks: Peaks | None) -> None:
+    # An example shows only what a model's node reads and writes, not the sums inside an LSTM.
+    sums = Counter(node.origin for node in graph if isinstance(node.op, ops.Conv | ops.MatMul))
     for node in graph:
         op = node.op
         if isinstance(op, ops.Conv) and op.source is None:
@@ -39,7 +42,7 @@ def rescale_sums(graph: Graph, peaks: Peaks | None) -> None:
             largest_weight, room = 0.0, _SHIFTS[1]
         else:
             continue
-        if peaks and node.origin in peaks:
+        if peaks and node.origin in peaks and sums[node.origin] == 1:
             read = peaks[node.origin][0]
             written = max(peaks[i][1] for i in (node.origin, *node.fused) if i in peaks)
             peak = max(written, read * largest_weight)

@@ -6,6 +6,7 @@ from ane_compiler.errors import ModelError, Refusal, first_line, printable
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import GraphTensor, Node
 from ane_compiler.importers.onnx_ops import (  # noqa: F401  (importing registers the converters)
+    attention,
     einsum,
     elementwise,
     layers,

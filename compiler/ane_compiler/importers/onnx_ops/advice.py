@@ -36,7 +36,7 @@ _FAMILIES = (
         "quantise statically, in QDQ format",
     ),
     (
-        "Attention MultiHeadAttention",
+        "Attention MultiHeadAttention GroupQueryAttention",
         "the compiler does not take this operator apart",
         "export it as MatMul, Softmax and Transpose",
     ),
