@@ -70,8 +70,9 @@ class RandomGraph:
         pads = self.random.integers(0, 3, 2 * len(shape)) * self.random.integers(
             0, 2, 2 * len(shape)
         )
+        mode = self.pick(["constant", "constant", "edge"])
         padded = np.add(shape, pads.reshape(2, -1).sum(axis=0))
-        return self.g.Pad(x, pads, self.pick([0.0, 0.0, 1.5])), padded
+        return self.g.Pad(x, pads, self.pick([0.0, 0.0, 1.5]), mode=mode), padded
 
     def add_expand(self, x, shape):
         grown = [size if size > 1 else self.pick([1, 3]) for size in shape]
@@ -90,7 +91,9 @@ class RandomGraph:
         return self.g.Add(self.g.Mul(x, scale), offset), shape
 
     def add_activation(self, x, shape):
-        return getattr(self.g, self.pick(["Relu", "LeakyRelu", "Abs", "Neg"]))(x), shape
+        return getattr(self.g, self.pick(["Relu", "LeakyRelu", "Abs", "Neg", "Gelu", "Elu"]))(
+            x
+        ), shape
 
     def add_reduce(self, x, shape):
         axes = sorted({self.axis(shape), self.axis(shape)})
@@ -98,12 +101,34 @@ class RandomGraph:
         return operator(x, axes), [1 if i in axes else size for i, size in enumerate(shape)]
 
     def add_softmax(self, x, shape):
-        return self.g.Softmax(x, axis=self.axis(shape)), shape
+        operator = getattr(self.g, self.pick(["Softmax", "Softmax", "LogSoftmax"]))
+        return operator(x, axis=self.axis(shape)), shape
 
     def add_norm(self, x, shape):
         axis = self.axis(shape)
         gain, bias = self.random.normal(size=(2, *shape[axis:]))
         return self.g.LayerNormalization(x, gain, bias, axis=axis, epsilon=0.1), shape
+
+    def add_statistic(self, x, shape):
+        """Norms in primitives, whole or not."""
+        g, axis = self.g, self.axis(shape)
+        alike = [name for name, other in self.made if other == shape]
+        y = self.pick([x, g.Sub(x, g.ReduceMean(x, [axis]))])
+        moment = getattr(g, self.pick(["ReduceMean", "ReduceSum"]))(g.Mul(y, y), [axis])
+        spread = g.Sqrt(self.pick([g.Add, g.Max])(moment, 0.5))
+        numerator = self.pick([x, y, y, g.Mul(y, self.pick(alike)), g.Mul(y, -2.0), g.Add(y, 1.0)])
+        return g.Div(numerator, self.pick([spread, spread, g.Add(spread, 0.25)])), shape
+
+    def add_upsampling(self, x, shape):
+        if len(shape) != 4:
+            return None
+        factors = [self.pick([1, 2, 2, 2, 3]) for _ in range(2)]
+        plane = np.multiply(shape[2:], factors)
+        if mode := self.pick(["nearest", "linear", None]):
+            return self.g.Resize(x, "", [1.0, 1.0, *factors], mode=mode), (*shape[:2], *plane)
+        extra = self.pick([0, 1])
+        weights = self.random.normal(0, shape[1] ** -0.5, (shape[1], 3, *np.add(factors, extra)))
+        return self.g.ConvTranspose(x, weights, strides=factors), (shape[0], 3, *plane + extra)
 
     def add_matmul(self, x, shape):
         size = self.pick(SIZES)

@@ -82,6 +82,13 @@ def test_large_dilations_cost_no_taps(shape, dilation):
     assert max(task.kernel_width for task in compiled.program.tasks()) == 3
 
 
+@pytest.mark.parametrize("size", [700, 2600])
+def test_a_long_axis_is_resized_in_blocks(size):
+    g, x = image((1, 2, 1500))
+    compiled = check(g.model(g.Resize(x, "", "", [1, 2, size], mode="linear")))
+    assert max(task.in_channels for task in compiled.program.tasks() if not task.unicast) < 1500
+
+
 def test_weights_of_sixteen_values_become_a_palette():
     weights = RANDOM.normal(size=17)[RANDOM.integers(16, size=(64, 64, 1, 1))]
     g, x = image((1, 64, 2, 2))

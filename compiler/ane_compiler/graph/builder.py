@@ -162,11 +162,6 @@ class GraphBuilder:
         peak, rest = self.log_sum_exp(x, (axis,))
         return self.binary("sub", self.binary("sub", x, peak), rest)
 
-    def mix(self, x: GraphTensor, axis: int, matrix: ops.Floats) -> GraphTensor:
-        """Each position along `axis` becomes a weighted sum: `matrix` is [new, old]."""
-        op = ops.Conv(matrix[:, :, None, None], np.zeros(len(matrix)), linear=True)
-        return self.swap(self.conv(self.swap(x, axis), op), axis)
-
     def conv(self, x: GraphTensor, op: ops.Conv) -> GraphTensor:
         if op.linear:
             return self.add(op, [x], (*x.shape[:-1], len(op.weights)))

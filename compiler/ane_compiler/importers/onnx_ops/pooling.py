@@ -11,7 +11,8 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import FP16_MAX, GraphTensor
 from ane_compiler.graph.windows import Slide
 from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.windows import as_image, read_window, require_matrix
+from ane_compiler.importers.onnx_ops.mixing import require_room, weigh
+from ane_compiler.importers.onnx_ops.windows import as_image, read_window
 from ane_golden.regmap.modes import MAX_KERNEL, MAX_STRIDE
 
 _MOST_SUMMED = 9
@@ -129,8 +130,7 @@ def _mean_along(c: Context, x: GraphTensor, axis: int, slide: Slide) -> GraphTen
         weights = np.full((channels, 1, *kernel), 1 / slide.kernel)
         op = ops.Conv(weights, np.zeros(channels), channels, strides, pads, dilations)
         return c.add(op, [x], _slid(x, {axis: slide}))
-    require_matrix(slide.outputs, slide.inputs)
-    matrix, taps = np.zeros((slide.outputs, slide.inputs), np.float32), slide.taps()
-    inside = (taps >= 0) & (taps < slide.inputs)
-    matrix[np.nonzero(inside)[0], taps[inside]] = 1 / slide.kernel
-    return c.mix(x, axis, matrix)
+    require_room(slide.outputs * slide.kernel)
+    taps = slide.taps()
+    inside = taps.clip(0, slide.inputs - 1)
+    return weigh(c, x, axis, inside, (taps == inside) / slide.kernel)

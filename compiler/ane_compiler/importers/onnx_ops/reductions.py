@@ -9,7 +9,7 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.activations import ABS, LOG, SQRT, SQUARE
 from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.windows import require_matrix
+from ane_compiler.importers.onnx_ops.mixing import require_room, weigh
 
 Axes = tuple[int, ...]
 
@@ -64,6 +64,8 @@ def _reduce(c: Context) -> GraphTensor:
 def _running_sum(c: Context) -> GraphTensor:
     x = c.real(0)
     axis = range(x.rank)[int(c.fixed(1, "axis").item())]
-    require_matrix(x.shape[axis], x.shape[axis])
-    matrix = np.tri(x.shape[axis], k=-c.attribute("exclusive", 0), dtype=np.float32)
-    return c.mix(x, axis, matrix.T if c.attribute("reverse") else matrix)
+    size = x.shape[axis]
+    require_room(size * size)
+    matrix = np.tri(size, k=-c.attribute("exclusive", 0), dtype=np.float32)
+    taps = np.broadcast_to(np.arange(size), matrix.shape)
+    return weigh(c, x, axis, taps, matrix.T if c.attribute("reverse") else matrix)

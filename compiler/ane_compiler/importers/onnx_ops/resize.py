@@ -10,8 +10,8 @@ from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
+from ane_compiler.importers.onnx_ops.mixing import weigh
 from ane_compiler.importers.onnx_ops.shapes import repeat
-from ane_compiler.importers.onnx_ops.windows import require_matrix
 
 Singles = NDArray[np.float32]
 
@@ -38,7 +38,7 @@ def _resize(c: Context) -> GraphTensor:
         if nearest:
             x = _pick(c, x, axis, _nearest(c, places, scales[axis]).clip(0, old - 1))
         else:
-            x = c.mix(x, axis, _interpolation(c, places, old, float(scales[axis])))
+            x = weigh(c, x, axis, *_interpolation(c, places, old, float(scales[axis])))
     return c.as_stored(x, dtype) if x.dtype != dtype else x
 
 
@@ -63,8 +63,7 @@ def _pick(c: Context, x: GraphTensor, axis: int, indices: NDArray[np.intp]) -> G
     old, new = x.shape[axis], len(indices)
     if np.array_equal(indices, np.arange(old).repeat(new // old)):
         return repeat(c, x, (*x.shape[:axis], new, *x.shape[axis + 1 :]), each=True)
-    require_matrix(new, old)
-    return c.mix(c.as_real(x), axis, np.equal.outer(indices, np.arange(old)).astype(np.float32))
+    return weigh(c, x, axis, indices[:, None])
 
 
 def _scales(c: Context, old: ops.Shape, new: ops.Shape) -> Singles:
@@ -125,8 +124,9 @@ def _nearest(c: Context, places: Singles, scale: np.float32) -> NDArray[np.intp]
     return np.asarray(rounded[rounding], np.intp)
 
 
-def _interpolation(c: Context, places: Singles, old: int, scale: float) -> Singles:
-    require_matrix(len(places), old)
+def _interpolation(
+    c: Context, places: Singles, old: int, scale: float
+) -> tuple[NDArray[np.intp], ops.Floats]:
     mode, a = c.attribute("mode"), c.attribute("cubic_coeff_a", -0.75)
     width = 1 / min(scale, 1) if c.attribute("antialias") else 1.0
     reach = math.ceil(width * {"linear": 1, "bilinear": 1, "cubic": 2}[mode])
@@ -140,7 +140,4 @@ def _interpolation(c: Context, places: Singles, old: int, scale: float) -> Singl
     if c.attribute("exclude_outside"):
         inside = weights * ((taps >= 0) & (taps < old))
         weights = np.where(inside.any(axis=1, keepdims=True), inside, weights)
-    matrix = np.zeros((len(places), old), np.float32)
-    rows = np.arange(len(places))[:, None]
-    np.add.at(matrix, (rows, taps.clip(0, old - 1)), weights / weights.sum(axis=1, keepdims=True))
-    return matrix
+    return taps.clip(0, old - 1), weights / weights.sum(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ from ane_compiler.errors import Refusal
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.graph.ops import Shape
 from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.windows import require_matrix
+from ane_compiler.importers.onnx_ops.mixing import weigh
 from ane_golden.regmap.modes import MAX_KERNEL
 
 MAX_PIECES = 64
@@ -78,9 +78,7 @@ def _take(c: Context, x: GraphTensor, axis: int, indices: list[int]) -> GraphTen
         else:
             runs.append(range(index, index + 1))
     if len(runs) > MAX_PIECES:
-        require_matrix(len(indices), x.shape[axis])
-        picks = np.equal.outer(indices, np.arange(x.shape[axis])).astype(np.float32)
-        return c.as_stored(c.mix(c.as_real(x), axis, picks), x.dtype)
+        return c.as_stored(weigh(c, x, axis, np.array(indices)[:, None]), x.dtype)
     return c.concat([c.slice(x, axis, run.start, len(run), run.step) for run in runs], axis)
 
 

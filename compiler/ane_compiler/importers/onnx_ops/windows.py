@@ -8,9 +8,6 @@ from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.graph.ops import Pads
 from ane_compiler.importers.onnx_ops.context import Context
 
-MAX_MATRIX = 2**24
-"""The most weights in a matrix that stands for a resize, a long window or a look-up."""
-
 
 @dataclass(frozen=True)
 class SlidingWindow:
@@ -18,14 +15,6 @@ class SlidingWindow:
     strides: tuple[int, int]
     dilations: tuple[int, int]
     pads: Pads
-
-
-def require_matrix(outputs: int, inputs: int) -> None:
-    if outputs * inputs > MAX_MATRIX:
-        raise Refusal(
-            f"it becomes a matrix of {outputs} x {inputs} weights, over {MAX_MATRIX:,}",
-            "split the axis into shorter pieces",
-        )
 
 
 def as_image(c: Context, x: GraphTensor) -> GraphTensor:
