@@ -71,3 +71,10 @@ def test_the_reference_does_not_saturate_pairs_of_8_bit_products():
     y = g.QLinearConv(x, 0.01, np.uint8(0), weights, 0.01, np.int8(0), 1.0, np.uint8(0))
     inputs = np.linspace(130, 255, 4).astype(np.uint8).reshape(2, 2) * np.ones((1, 64, 1, 1), "B")
     assert profile(compile_model(g.model(y)), [inputs], backend="golden").total.largest_error <= 1
+
+
+def test_quantize_linear_rounds_ties_away_from_zero():
+    g = Writer()
+    model = g.model(g.QuantizeLinear(g.input("x", (4,)), 1.0, np.uint8(11)))
+    run = run_model(compile_model(model), [np.array([-2.5, -0.5, 0.5, 2.5])], backend="golden")
+    assert [values.tolist() for values in run.outputs.values()] == [[8, 10, 12, 14]]
