@@ -72,6 +72,7 @@ def test_a_wholly_masked_row_stays_finite():
     check(g.model(g.Softmax(scores, axis=-1)))
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("axis", [1, 2])
 @pytest.mark.parametrize("source", ["input", "where", "constant"])
 @pytest.mark.parametrize("hidden", [-np.inf, LOWEST])

@@ -205,7 +205,7 @@ Op = (
 
 LOWEST_MASK = -32768.0
 """What a mask's -3.4e38 becomes: it leaves room for the score, and for a second mask."""
-INFINITE_MASK = -57344.0
-"""What a mask's -infinity becomes."""
-HIDDEN_ROW = -53248.0
+INFINITE_MASK = -43008.0
+"""What a mask's -infinity becomes. Times log2(e), on its way into exp, it still fits FP16."""
+HIDDEN_ROW = -38912.0
 """Between the two: a row of scores with nothing above this was all -infinity."""
