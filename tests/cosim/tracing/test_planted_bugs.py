@@ -60,7 +60,9 @@ def first_divergence(bad, folder):
     with Session(TINY, simulator="icarus", waves=waves) as session:
         requests = [Request.of(each) for each in job.submissions]
         assert session.check(job.memory, requests, seconds=300).mismatch is None
-    return diff(bad, Trace(waves)).divergences[0].cycles[0]
+    # None of these cases reduces, so the terms at the reducer's door are never valid.
+    found = diff(bad, Trace(waves)).divergences
+    return next(each.cycles[0] for each in found if not each.signal.startswith("reducer.in"))
 
 
 IN_THE_REGRESSION = {
