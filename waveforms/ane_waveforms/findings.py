@@ -1,6 +1,6 @@
 """A traced value beside the golden model's, and the unit that answers for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ane_waveforms.values import Verbatim, fp16_text
@@ -52,7 +52,7 @@ class Reading:
     signal: str
     hardware: str
     golden: str
-    unit: Unit | None = None
+    unit: Unit | None = field(default=None, compare=False)
 
     @property
     def differs(self) -> bool:

@@ -84,9 +84,7 @@ class Outputs:
     def feed(self, cycle: int, state: State, *, reducing: bool) -> Iterator[Output]:
         """The outputs whose derivations end in this cycle."""
         for step in self.lanes.feed(cycle, state, self.gathers.latest):
-            # Just after a window opens, the tap that the lanes hold is not known.
-            if step.gathered or step.first or not self.gathers.traced:
-                self._add(step)
+            self._add(step)
         self.gathers.feed(cycle, state)
         if state["drain.valid"] and (not reducing or "reducer.in" in self._stages):
             self._pick(state, reducing)

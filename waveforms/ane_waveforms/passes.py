@@ -63,7 +63,8 @@ class TaskPass:
     def terms(self, output: Output, *, explained: bool) -> Iterator[TermReadings]:
         if (run := self.expected.cores) and self.on_lanes:
             source, latency = self.expected.sources(run)[0], self._trace.engine().latency
-            yield from Sum(output, run, source, latency, self._loads, explained).terms()
+            taps = self._outputs.gathers.traced
+            yield from Sum(output, run, source, latency, self._loads, explained, taps).terms()
 
     def steps(self, output: Output, *, explained: bool) -> Iterator[Step]:
         if self.on_lanes:

@@ -46,9 +46,18 @@ class Sum:
     latency: int
     loads: Loads | None
     explained: bool
+    taps_traced: bool
+
+    @property
+    def _has_outer_taps(self) -> bool:
+        task = self.run.task
+        return task.stores_weights and task.stored_kernel_shape != task.kernel_shape
 
     def terms(self) -> Iterator[TermReadings]:
         steps = self.output.steps
+        if self.taps_traced and self._has_outer_taps:
+            # Just after a window opens, it is not known which tap the lanes hold.
+            steps = [step for step in steps if step.gathered or step.first]
         if not steps:
             return
         terms = self._with_blank_taps(self.run.terms(*self.output.element))
@@ -68,7 +77,7 @@ class Sum:
     def _with_blank_taps(self, terms: list[Term]) -> list[Term]:
         """The golden model lists a tap outside the kernel only if its weight is not zero."""
         task, element = self.run.task, self.output.element
-        if not task.stores_weights or task.stored_kernel_shape == task.kernel_shape:
+        if not self._has_outer_taps:
             return terms
         listed = {term.position: term for term in terms}
         every = [term for term in terms if term.position is None]

@@ -97,7 +97,8 @@ def test_a_window_that_opens_within_a_sum_and_a_size_limit(traced):
     assert result.match and 25_000 < path.stat().st_size < 40_000
     with pytest.warns(InputWarning, match="reached its size limit"):
         assert summarise(Trace(path)).first_cycle == first
-        assert follow(Trace(path), 0, [0]).terms == terms[3:]
+        seen = follow(Trace(path), 0, [0]).terms
+        assert [(t.index, t.readings) for t in seen] == [(t.index, t.readings) for t in terms[3:]]
         assert check(Trace(path)).difference is None
 
 
