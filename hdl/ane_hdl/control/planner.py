@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -228,7 +228,9 @@ class Planner(Block):
         job, widest = self.job, exact_log2(self.config.drain)
         result, loops, other = job.result, job.loops, job.sources[1]
         interleaved = result.interleave.any()
-        longest = Mux(interleaved, smaller(result.interleave, widest), widest)
+        longest = (
+            Mux(interleaved, smaller(result.interleave, widest), widest) if widest else Const(0, 1)
+        )
         aligned = ~result.fp32 & (interleaved | (result.first_column[:widest] == 0))
         along_channels = result.transposed ^ interleaved
         turned = along_channels & aligned & ~job.planar.reducing & ~loops.double_x & ~loops.double_y
