@@ -1,6 +1,7 @@
 """Runs a program on arrays, and returns arrays."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -71,20 +72,24 @@ def run(
     seconds: float = DEFAULT_SECONDS,
     progress: Progress | None = None,
     check: bool = True,
+    verilog: Sequence[str | os.PathLike[str]] = (),
 ) -> RunResult:
     """Run a program, or a program file, on inputs given by name or in order.
 
     `config` defaults to the `small` preset, or for the golden model to `m1`. With `check`, a
     difference from the golden model raises MismatchError; without, it is in the result.
+    The modules in the `verilog` files replace the engine's of the same names.
     """
     if not isinstance(program, Program):
         program = load_program(program)
-    config = check_options(backend, config, waves)
+    config = check_options(backend, config, waves, verilog)
     if backend == "golden":
         check_fits(program, config)
         outputs = run_program(program, inputs, l2_bytes=config.l2_bytes)
         return RunResult(outputs=outputs, backend=backend, config=config)
-    with Session(config, simulator=simulator, dram=dram, waves=waves, progress=progress) as session:
+    with Session(
+        config, simulator=simulator, dram=dram, waves=waves, progress=progress, verilog=verilog
+    ) as session:
         return run_in(
             session, program, inputs, cycle_limit=cycle_limit, seconds=seconds, check=check
         )
@@ -127,13 +132,18 @@ def run_in(
 
 
 def check_options(
-    backend: str, config: Config | None, waves: str | os.PathLike[str] | None = None
+    backend: str,
+    config: Config | None,
+    waves: str | os.PathLike[str] | None = None,
+    verilog: Sequence[object] = (),
 ) -> Config:
     """Refuse options that contradict each other. Returns `config`, or the backend's default."""
     if backend not in ("cosim", "golden"):
         raise InputError(f"no backend is called {backend!r}: use cosim or golden")
     if backend == "golden" and waves is not None:
         raise InputError("the golden model has no waveform: use the cosim backend")
+    if backend == "golden" and verilog:
+        raise InputError("the golden model runs no Verilog: use the cosim backend")
     return config or PRESETS["small" if backend == "cosim" else "m1"]
 
 

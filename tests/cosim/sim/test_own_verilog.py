@@ -1,6 +1,6 @@
 import pytest
 
-from ane_cosim import Session
+from ane_cosim import Session, run
 from ane_cosim.sim.own_verilog import replaced_modules
 from ane_fpga import export
 from ane_golden import InputError
@@ -56,3 +56,12 @@ def test_the_small_lane_is_told_from_the_engines(anesim, tmp_path):
     ):
         assert "--unit full-lane" in anesim(*command, status=2).stderr
     assert Session(PRESETS["tiny"], verilog=[full]).replaced == ["ane_lane"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "cause"), [("golden", "runs no Verilog"), ("cosim", "no module")]
+)
+def test_a_run_never_ignores_the_files(conv, tmp_path, backend, cause):
+    (tmp_path / "mine.v").write_text("module other; endmodule")
+    with pytest.raises(InputError, match=cause):
+        run(conv[0], [conv[1]], PRESETS["tiny"], backend=backend, verilog=[tmp_path / "mine.v"])
