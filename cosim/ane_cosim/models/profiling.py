@@ -15,7 +15,6 @@ from ane_cosim.models.following import Follower, Observation, Runnable
 from ane_cosim.models.running import (
     OverflowWarning,
     programs_of,
-    refuse_verilog_without_hardware,
     run_model,
 )
 from ane_cosim.progress import Progress
@@ -109,8 +108,7 @@ def profile(
     Without `inputs` it runs on zeros, which take the same cycles, and says nothing of accuracy.
     The `golden` backend gives accuracy alone.
     """
-    config = check_options(backend, config)
-    refuse_verilog_without_hardware(backend, verilog)
+    config = check_options(backend, config, verilog=verilog)
     if inputs is None and backend == "golden":
         raise InputError("the golden model counts no cycles: give inputs, or use the cosim backend")
     for program in programs_of(model):

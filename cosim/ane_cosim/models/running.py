@@ -11,7 +11,7 @@ from ane_cosim.models.following import Follower, Observation, Runnable
 from ane_cosim.progress import Progress
 from ane_cosim.runner import RunResult, check_fits, check_options, run_in
 from ane_cosim.session import DEFAULT_SECONDS, Session
-from ane_golden import InputError, Program
+from ane_golden import Program
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
@@ -43,8 +43,7 @@ def run_model(
     Cycles and counters are those of all the model's programs together. `compare` checks the
     outputs against onnxruntime's.
     """
-    config = check_options(backend, config, waves)
-    refuse_verilog_without_hardware(backend, verilog)
+    config = check_options(backend, config, waves, verilog)
     programs = programs_of(model)
     for program in programs:
         check_fits(program, config)
@@ -59,8 +58,11 @@ def run_model(
 
         def hardware(program: Program, arrays: Inputs) -> Mapping[str, Array]:
             assert session is not None
-            limits = {"cycle_limit": cycle_limit, "seconds": seconds, "check": check}
-            results.append(run_in(session, program, arrays, **limits))  # type: ignore[arg-type]
+            results.append(
+                run_in(
+                    session, program, arrays, cycle_limit=cycle_limit, seconds=seconds, check=check
+                )
+            )
             return results[-1].outputs
 
         (progress or Progress()).stage("Running the golden model")
@@ -81,11 +83,6 @@ def run_model(
         macs=sum(result.macs or 0 for result in results),
         counters=tuple(counters for result in results for counters in result.counters),
     )
-
-
-def refuse_verilog_without_hardware(backend: str, verilog: Sequence[object]) -> None:
-    if verilog and backend == "golden":
-        raise InputError("the golden model runs no Verilog: use the cosim backend")
 
 
 def programs_of(model: Runnable) -> list[Program]:
