@@ -13,7 +13,7 @@ from ane_cli.terminal import new_table, print_table
 from ane_golden import InputError
 from ane_golden.regmap.phase import Phase
 from ane_waveforms import Comparison, Derivation, Summary, Trace, Verdict, Window
-from ane_waveforms.findings import Reading, Step
+from ane_waveforms.findings import CheckedStep, Reading
 from ane_waveforms.trace import Column
 
 Report = Callable[[], None]
@@ -176,7 +176,7 @@ def _print_derivation(told: Derivation) -> None:
         print(f"\nNot all of its operands are in this trace. Add --waves-scope {told.scope}")
 
 
-def _step_row(step: Step) -> list[str]:
+def _step_row(step: CheckedStep) -> list[str]:
     if (reading := step.reading) is None:
         return ["", step.what, step.address, "", "", step.golden, ""]
     values = reading.signal, reading.hardware, step.golden

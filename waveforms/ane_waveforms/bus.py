@@ -24,7 +24,7 @@ Finding = tuple[Reading, str]
 """With what it concerns."""
 
 
-class Bus:
+class TracedBus:
     """Feed it every cycle of one task, from its start, in a state that has `names(trace)`.
 
     `dram` and `l2` are as the task should leave them.

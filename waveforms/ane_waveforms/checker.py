@@ -9,9 +9,9 @@ from ane_golden import Fault, InputError, Memory, TaskFault, TaskRun
 from ane_golden.regmap.modes import L2_RING_BYTES
 from ane_golden.regmap.phase import Phase
 from ane_waveforms import descriptors
-from ane_waveforms.bus import Bus
-from ane_waveforms.expected import Expected
-from ane_waveforms.findings import Element, Reading, Step, Unit
+from ane_waveforms.bus import TracedBus
+from ane_waveforms.expected import Expectation
+from ane_waveforms.findings import CheckedStep, Element, Reading, Unit
 from ane_waveforms.outputs import Output, Outputs
 from ane_waveforms.passes import TaskPass
 from ane_waveforms.replay import Replay
@@ -95,7 +95,7 @@ class _Checker:
         self._trace, self._replay, self._outputs = trace, replay, Outputs(trace)
         self._golden: TaskRun | TaskFault | None = None
         self._pass: TaskPass | None = None
-        self._bus: Bus | None = None
+        self._bus: TracedBus | None = None
         self._decoded = False
         self._results = 0
 
@@ -103,7 +103,7 @@ class _Checker:
     def names(self) -> list[str]:
         trace = self._trace
         names = ["task.fault", "task.address", *TaskPass.names(trace, self._outputs)]
-        return [*names, *descriptors.names(trace), *Bus.names(trace)]
+        return [*names, *descriptors.names(trace), *TracedBus.names(trace)]
 
     def _begin(self, number: int, *, from_start: bool) -> None:
         self.flush()
@@ -111,11 +111,11 @@ class _Checker:
         self._golden = run = replay.task(number)
         self._pass = self._bus = None
         if isinstance(run, TaskRun):
-            expected = Expected(run, replay.bars)
+            expected = Expectation(run, replay.bars)
             self._pass = TaskPass(self._trace, self._outputs, expected, len(replay.l2))
             if from_start:
                 l2 = Memory(replay.l2 if run.task.flat_l2 else replay.l2[:L2_RING_BYTES])
-                self._bus = Bus(self._trace, replay.memory, l2, expected.kernel_ranges)
+                self._bus = TracedBus(self._trace, replay.memory, l2, expected.kernel_ranges)
 
     def flush(self) -> None:
         if self._pass:
@@ -158,7 +158,7 @@ class _Checker:
                 found = show(state[signal], 32, Radix.UINT)
                 self._note(Reading(cycle, signal, found, f"{golden}", Unit.DECODER))
 
-    def _check_bus(self, cycle: int, state: State, bus: Bus, run: TaskRun) -> None:
+    def _check_bus(self, cycle: int, state: State, bus: TracedBus, run: TaskRun) -> None:
         for reading, detail in bus.bursts(cycle, state):
             self.verdict.compared["reads"] += 1
             self._note(reading, detail=detail)
@@ -253,5 +253,5 @@ def _is_bare_read(found: Difference) -> bool:
     return found.element is None and found.unit in (Unit.SOURCE_DMA, Unit.OPERAND_DMA)
 
 
-def _wrong(step: Step | None) -> list[Reading]:
+def _wrong(step: CheckedStep | None) -> list[Reading]:
     return list(filter(None, (step.cause, step.reading))) if step else []

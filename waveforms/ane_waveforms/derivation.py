@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ane_golden import InputError, TaskFault, describe_task
 from ane_waveforms import planar_steps
-from ane_waveforms.expected import Expected
-from ane_waveforms.findings import Element, Reading, Step
+from ane_waveforms.expected import Expectation
+from ane_waveforms.findings import CheckedStep, Element, Reading
 from ane_waveforms.outputs import Output, Outputs
 from ane_waveforms.passes import TaskPass
 from ane_waveforms.replay import Replay
@@ -29,7 +29,7 @@ class Derivation:
     """Empty if that lane was not traced."""
     finish: list[Reading]
     """The readout, the table's segment and fraction, and the result."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CheckedStep] = field(default_factory=list)
     """Everything but `terms`, in order: the operands that no lane takes, and each later value."""
     scope: str | None = None
     """The scope with which a trace would show what this one lacks."""
@@ -56,7 +56,7 @@ class TracedTask:
         if isinstance(run, TaskFault):
             raise InputError(f"task {task} has no outputs, because it faults: {run.detail}")
         assert run is not None
-        self.number, self.expected = task, Expected(run, replay.bars)
+        self.number, self.expected = task, Expectation(run, replay.bars)
         self._trace, self._outputs = trace, Outputs(trace)
         self.path = TaskPass(trace, self._outputs, self.expected, len(replay.l2))
 
@@ -87,7 +87,7 @@ def follow(
     wanted, shape = (*[0] * (4 - len(element)), *element), run.result.shape
     if len(wanted) > 4 or not all(0 <= at < n for at, n in zip(wanted, shape, strict=True)):
         raise InputError(f"task {task} has results of shape {shape}, so no element {list(element)}")
-    summands: dict[Element, list[Step]] = {}
+    summands: dict[Element, list[CheckedStep]] = {}
     for output in traced.outputs():
         if output.is_term and output.element[:2] == wanted[:2] and path.holds(output):
             summands[output.element] = list(path.steps(output, explained=True))
@@ -121,8 +121,8 @@ def follow(
 
 
 def _summand_steps(
-    traced: TracedTask, result: Output, seen: dict[Element, list[Step]]
-) -> Iterator[Step]:
+    traced: TracedTask, result: Output, seen: dict[Element, list[CheckedStep]]
+) -> Iterator[CheckedStep]:
     """Each term's operands and value. The pool only passes them on, so it shows only if wrong."""
     _, _, rows, columns = traced.expected.run.task.out_shape
     for row, column in (divmod(at, columns) for at in range(rows * columns)):

@@ -16,7 +16,7 @@ from ane_golden.tensor import align
 from ane_waveforms.sources import Source
 
 
-class Expected:
+class Expectation:
     """A chained pair runs as one, so a run has a part on the `cores`, a `planar` one, or both."""
 
     def __init__(self, run: TaskRun, bars: Sequence[int]) -> None:

@@ -35,7 +35,7 @@ class Unit(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class SignalSample:
     cycle: int
     signal: str
     bits: int
@@ -60,7 +60,7 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class CheckedStep:
     """One value on the way to a result. It has a `reading` if a traced signal holds it."""
 
     what: str

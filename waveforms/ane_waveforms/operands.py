@@ -5,26 +5,26 @@ from dataclasses import replace
 from ane_golden import Format
 from ane_golden.fp16 import operand as half_value
 from ane_golden.fp16 import to_bits
-from ane_waveforms.findings import Reading, Sample, Step, Unit, known
+from ane_waveforms.findings import CheckedStep, Reading, SignalSample, Unit, known
 from ane_waveforms.gathers import Gathered
 from ane_waveforms.loads import Load, Loads
-from ane_waveforms.sources import Operand
+from ane_waveforms.sources import SourceOperand
 from ane_waveforms.values import element_value, half_text
 
 
 def gathered_step(
-    operand: Operand,
+    operand: SourceOperand,
     gathered: Gathered | None,
     lane: int,
     loads: Loads | None,
     activation: Reading | None = None,
-) -> Step:
+) -> CheckedStep:
     """What the gather gave `lane`. If that is not traced, a wrong `activation` is looked for."""
     if gathered is not None:
-        sample = Sample(gathered.cycle, f"gather.element{lane}", gathered.elements[lane])
+        sample = SignalSample(gathered.cycle, f"gather.element{lane}", gathered.elements[lane])
         value = element_value(sample.bits, wide=operand.source.tensor.format == Format.FP16)
         return operand_step(operand, sample, value, loads, gathered.window, Unit.GATHER)
-    step = Step(operand.label, half_text(operand.value), None, operand.address)
+    step = CheckedStep(operand.label, half_text(operand.value), None, operand.address)
     if activation is None or not activation.differs or activation.hardware == "x":
         return step
     value = float(half_value(to_bits(float(activation.hardware))))
@@ -32,12 +32,17 @@ def gathered_step(
 
 
 def operand_step(
-    operand: Operand, sample: Sample, value: float, loads: Loads | None, number: int, unit: Unit
-) -> Step:
+    operand: SourceOperand,
+    sample: SignalSample,
+    value: float,
+    loads: Loads | None,
+    number: int,
+    unit: Unit,
+) -> CheckedStep:
     """`sample` holds `value`, from load `number`. If that was right, `unit` is to blame."""
     golden = half_text(operand.value)
     reading = Reading(sample.cycle, sample.signal, known(half_text(value), sample.bits), golden)
-    step = Step(operand.label, golden, reading, operand.address)
+    step = CheckedStep(operand.label, golden, reading, operand.address)
     if not reading.differs:
         return step
     load = loads.of(operand.source, operand.index, number) if loads and operand.index else None
@@ -47,13 +52,13 @@ def operand_step(
     return replace(step, reading=reading, origin=f"{_should(operand)}. {story}", cause=cause)
 
 
-def _should(operand: Operand) -> str:
+def _should(operand: SourceOperand) -> str:
     if operand.index is None:
         return "It should have been padding"
     return f"It should have been read from {operand.address}"
 
 
-def _story(operand: Operand, load: Load, value: float) -> tuple[str, Reading | None]:
+def _story(operand: SourceOperand, load: Load, value: float) -> tuple[str, Reading | None]:
     """What became of the operand on its way, and the first wrong value there, if there is one."""
     source, index, read = operand.source, operand.index, load.read
     if index is None or read is None:
@@ -79,7 +84,7 @@ def _story(operand: Operand, load: Load, value: float) -> tuple[str, Reading | N
     return f"{story}. {_twin(operand, held)}", cause
 
 
-def _twin(operand: Operand, value: float) -> str:
+def _twin(operand: SourceOperand, value: float) -> str:
     source = operand.source
     if twin := source.nearest_with(value, operand.index or (0, 0, 0, 0)):
         where = f"{source.label(twin)}, at {source.place(source.address(twin))}"

@@ -7,7 +7,7 @@ From there on, a segment of elements has the same number at each stage.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ane_waveforms.findings import Element, Sample
+from ane_waveforms.findings import Element, SignalSample
 from ane_waveforms.gathers import Gathered, Gathers
 from ane_waveforms.lanes import Lanes, LaneStep
 from ane_waveforms.trace import State, Trace
@@ -46,7 +46,7 @@ class Output:
     """Of `lane` in the steps' lists."""
     taps: dict[int, list[Gathered]] = field(default_factory=dict)
     """Those that went through the pool, by source, if its lane was traced."""
-    stages: dict[str, Sample] = field(default_factory=dict)
+    stages: dict[str, SignalSample] = field(default_factory=dict)
     """Each signal that held it from the drain on, by its name without the position."""
 
 
@@ -65,7 +65,7 @@ class Outputs:
         self._open: dict[tuple[int, str, int], list[LaneStep]] = {}
         self._finished: dict[tuple[int, str, int], list[LaneStep]] = {}
         self._picked: dict[int, list[Output]] = {}
-        self._reduced: dict[int, Sample] = {}
+        self._reduced: dict[int, SignalSample] = {}
         self.column_step = 1
 
     def _positions(self, trace: Trace, name: str) -> list[str]:
@@ -94,7 +94,7 @@ class Outputs:
             number = state[f"{stage}.number"]
             if stage == "reducer.out":
                 name = "reducer.out.value"
-                self._reduced[number] = Sample(cycle, name, state[name])
+                self._reduced[number] = SignalSample(cycle, name, state[name])
                 continue
             if stage == "result":
                 outputs = self._at_result(state, number, reducing)
@@ -105,7 +105,7 @@ class Outputs:
             for output in outputs:
                 for name, own in signals.items():
                     signal = own[output.position]
-                    output.stages[name] = Sample(cycle, signal, state[signal])
+                    output.stages[name] = SignalSample(cycle, signal, state[signal])
             if stage in ("result", "reducer.in"):
                 yield from outputs
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ane_golden.regmap.phase import Phase
-from ane_waveforms.expected import Expected
-from ane_waveforms.findings import Reading, Step
+from ane_waveforms.expected import Expectation
+from ane_waveforms.findings import CheckedStep, Reading
 from ane_waveforms.loads import Loads
 from ane_waveforms.outputs import Output, Outputs
 from ane_waveforms.stages import Path
@@ -15,7 +15,9 @@ from ane_waveforms.trace import State, Trace
 class TaskPass:
     """Feed it each of the task's cycles that the trace has, in a state that has `names(trace)`."""
 
-    def __init__(self, trace: Trace, outputs: Outputs, expected: Expected, l2_bytes: int) -> None:
+    def __init__(
+        self, trace: Trace, outputs: Outputs, expected: Expectation, l2_bytes: int
+    ) -> None:
         self._trace, self._outputs, self.expected = trace, outputs, expected
         self._l2_bytes, self._has_loads = l2_bytes, bool(Loads.names(trace))
         self._loads: Loads | None = None
@@ -66,7 +68,7 @@ class TaskPass:
             taps = self._outputs.gathers.traced
             yield from Sum(output, run, source, latency, self._loads, explained, taps).terms()
 
-    def steps(self, output: Output, *, explained: bool) -> Iterator[Step]:
+    def steps(self, output: Output, *, explained: bool) -> Iterator[CheckedStep]:
         if self.on_lanes:
             seen = bool(output.steps and output.steps[0].first)
         else:

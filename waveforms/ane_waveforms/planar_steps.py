@@ -18,7 +18,7 @@ from ane_golden.regmap.modes import (
     SecondOperand,
     TaskType,
 )
-from ane_waveforms.findings import Step
+from ane_waveforms.findings import CheckedStep
 from ane_waveforms.values import fp16_text, half_text, term_text
 
 _FP32_ONE = int(np.float32(1).view(np.uint32))
@@ -58,7 +58,7 @@ def _stages(task: Task) -> list[tuple[str, dict[str, int]]]:
     ]
 
 
-def elementwise_steps(task: Task, operands: Sequence[float]) -> Iterator[Step]:
+def elementwise_steps(task: Task, operands: Sequence[float]) -> Iterator[CheckedStep]:
     """For one element's a, and its b and gain if it has them. Idle steps are left out."""
     a, b, gain = (*operands, 0.0, 1.0)[:3]
     kind = TaskType.OFFSET_GAIN if len(operands) == 3 else TaskType.BINARY
@@ -68,7 +68,7 @@ def elementwise_steps(task: Task, operands: Sequence[float]) -> Iterator[Step]:
         if (earlier := task.replace(**off)) != task:
             second = [b, gain] if task.task_type == TaskType.OFFSET_GAIN else [b]
             bits = run_planar(task, np.full((1, 1, 1, 1), a), np.reshape(second, (1, 1, -1, 1)))
-            steps.append(Step(what, fp16_text(int(bits.flat[0]))))
+            steps.append(CheckedStep(what, fp16_text(int(bits.flat[0]))))
         task = earlier
     return reversed(steps)
 
@@ -79,13 +79,13 @@ def term_formula(task: Task) -> str:
     return ", ".join(what for what, off in _stages(task) if task.replace(**off) != task) or "a"
 
 
-def final_steps(task: Task, terms: list[int], a: Array, b: Array | None) -> Iterator[Step]:
+def final_steps(task: Task, terms: list[int], a: Array, b: Array | None) -> Iterator[CheckedStep]:
     """From one plane's terms to the input of its final function."""
     if task.reduction == Reduction.MAXIMUM:
-        yield Step(f"the largest of {len(terms)} terms", term_text(max(terms)))
+        yield CheckedStep(f"the largest of {len(terms)} terms", term_text(max(terms)))
     else:
-        yield Step(f"the sum of {len(terms)} terms", term_text(sum(terms)))
+        yield CheckedStep(f"the sum of {len(terms)} terms", term_text(sum(terms)))
     plain = task.replace(groups=1, out_channels=1, final_function=FinalFunction.NONE)
     scale, epsilon = fp32_operand(task.final_scale), _constant(task, "epsilon")
     scaled = fp16_text(int(run_planar(plain, a, b).flat[0]))
-    yield Step(f"times FinalScale {scale:.7g}, plus {epsilon}, shown in FP16", scaled)
+    yield CheckedStep(f"times FinalScale {scale:.7g}, plus {epsilon}, shown in FP16", scaled)

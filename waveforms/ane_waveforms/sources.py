@@ -101,7 +101,7 @@ def _first(flags: Array) -> Element | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Operand:
+class SourceOperand:
     """`index` is None for padding."""
 
     source: Source
@@ -109,7 +109,7 @@ class Operand:
     value: float
 
     @classmethod
-    def at(cls, source: Source, place: Sequence[int]) -> "Operand":
+    def at(cls, source: Source, place: Sequence[int]) -> "SourceOperand":
         index = source.index(place)
         return cls(source, index, float(source.values[index]))
 
@@ -124,17 +124,17 @@ class Operand:
         return self.source.place(self.source.address(self.index))
 
 
-def tap_operand(task: Task, source: Source, element: Element, tap: Sequence[int]) -> Operand:
+def tap_operand(task: Task, source: Source, element: Element, tap: Sequence[int]) -> SourceOperand:
     """What one output reads at `tap`: an input channel, a kernel row and a kernel column."""
     (group, _, row, column), (channel, ky, kx) = element, tap
     y = row // task.upsample[0] * task.stride_y + ky - task.pad_y
     x = column // task.upsample[1] * task.stride_x + kx - task.pad_x
     inside = min(max(y, 0), task.in_height - 1), min(max(x, 0), task.in_width - 1)
     if inside == (y, x) or task.padding_mode == Padding.EDGE:
-        return Operand.at(source, (group, channel, *inside))
+        return SourceOperand.at(source, (group, channel, *inside))
     maximum = task.on_cores and task.op_mode == OpMode.MAXIMUM
     never_wins = maximum or task.padding_mode == Padding.LOWEST
-    return Operand(source, None, float(operand(FP16_LOWEST)) if never_wins else 0.0)
+    return SourceOperand(source, None, float(operand(FP16_LOWEST)) if never_wins else 0.0)
 
 
 def input_channels(task: Task, channel: int) -> range:
@@ -145,7 +145,7 @@ def input_channels(task: Task, channel: int) -> range:
     return range(channel * inputs, (channel + 1) * inputs) if task.unicast else range(inputs)
 
 
-def window(task: Task, source: Source, element: Element) -> list[Operand]:
+def window(task: Task, source: Source, element: Element) -> list[SourceOperand]:
     """The operands of a maximum, a copy or a product, in the order in which they are gathered."""
     taps = list(zip(*(axis.tolist() for axis in kernel_taps(task)), strict=True))
     channels = input_channels(task, element[1])

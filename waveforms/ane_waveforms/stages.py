@@ -7,12 +7,12 @@ from ane_golden import Format, TaskRun
 from ane_golden.fp16 import extended, operand, round_fp16, to_bits
 from ane_golden.regmap.modes import FinalFunction, Nonlinear, OpMode
 from ane_waveforms import planar_steps, values
-from ane_waveforms.expected import Expected
-from ane_waveforms.findings import Reading, Step, Unit, half_with_bits, known
+from ane_waveforms.expected import Expectation
+from ane_waveforms.findings import CheckedStep, Reading, Unit, half_with_bits, known
 from ane_waveforms.loads import Loads
 from ane_waveforms.operands import gathered_step, operand_step
 from ane_waveforms.outputs import Output
-from ane_waveforms.sources import Operand, Source, window
+from ane_waveforms.sources import Source, SourceOperand, window
 from ane_waveforms.values import half_text
 
 _OPERANDS = ("a", "b", "gain")
@@ -33,7 +33,7 @@ class Path:
     def __init__(
         self,
         output: Output,
-        expected: Expected,
+        expected: Expectation,
         loads: Loads | None,
         *,
         explained: bool,
@@ -42,7 +42,7 @@ class Path:
         self._output, self._expected, self._loads = output, expected, loads
         self._element, self._explained, self._seen = output.element, explained, inputs_seen
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[CheckedStep]:
         expected, output = self._expected, self._output
         if self._explained or len(output.stages) > 1:
             for part in expected.parts:
@@ -57,25 +57,27 @@ class Path:
         if not output.is_term:
             yield from self._result()
 
-    def _stage(self, name: str, what: str, golden: str, hardware: str, unit: Unit) -> Step:
+    def _stage(self, name: str, what: str, golden: str, hardware: str, unit: Unit) -> CheckedStep:
         """A unit is blamed only if the trace has the value that went into it."""
         sample, seen, self._seen = self._output.stages[name], self._seen, True
         found = known(hardware, sample.bits)
         reading = Reading(sample.cycle, sample.signal, found, golden, unit if seen else None)
-        return Step(what, golden, reading)
+        return CheckedStep(what, golden, reading)
 
-    def _untraced(self, what: str, golden: str) -> Iterator[Step]:
+    def _untraced(self, what: str, golden: str) -> Iterator[CheckedStep]:
         self._seen = False
         if self._explained:
-            yield Step(what, golden)
+            yield CheckedStep(what, golden)
 
-    def _half(self, name: str, what: str, bits: int, unit: Unit) -> Iterator[Step]:
+    def _half(self, name: str, what: str, bits: int, unit: Unit) -> Iterator[CheckedStep]:
         if sample := self._output.stages.get(name):
             yield self._stage(name, what, half_with_bits(bits), half_with_bits(sample.bits), unit)
         else:
             yield from self._untraced(what, half_with_bits(bits))
 
-    def _pooled(self, number: int, operands: Sequence[Operand], what: str) -> Iterator[Step]:
+    def _pooled(
+        self, number: int, operands: Sequence[SourceOperand], what: str
+    ) -> Iterator[CheckedStep]:
         """The operands that the pool makes into its value `number`, and that value."""
         output, name = self._output, f"pool.out.{_OPERANDS[number]}"
         taps = output.taps.get(number, [])
@@ -83,7 +85,7 @@ class Path:
         if whole and len(taps) != len(operands):
             counts = f"{len(taps)} taps", f"{len(operands)} taps"
             reading = Reading(taps[-1].cycle, "pool.in.last", *counts, Unit.SEQUENCER)
-            yield Step("the window", counts[1], reading)
+            yield CheckedStep("the window", counts[1], reading)
             return
         unseen = [None] * (len(operands) - len(taps))
         for wanted, gathered in zip(operands, [*unseen, *taps], strict=False):
@@ -97,7 +99,7 @@ class Path:
         elif len(operands) > 1:
             yield from self._untraced(what, golden)
 
-    def _on_cores(self, part: TaskRun) -> Iterator[Step]:
+    def _on_cores(self, part: TaskRun) -> Iterator[CheckedStep]:
         task, element, expected = part.task, self._element, self._expected
         [source] = expected.sources(part)
         if not task.accumulates:
@@ -115,7 +117,7 @@ class Path:
                 "activation.value", name, int(expected.activations[element]), unit
             )
 
-    def _without_lanes(self, part: TaskRun, source: Source) -> Iterator[Step]:
+    def _without_lanes(self, part: TaskRun, source: Source) -> Iterator[CheckedStep]:
         task, operands = part.task, window(part.task, source, self._element)
         if task.op_mode == OpMode.PRODUCT:
             seen = True
@@ -137,14 +139,14 @@ class Path:
         found = (-math.inf, math.inf)[infinite == 1] if infinite else found
         yield self._stage("combiner.mantissa", what, golden, f"{found:.9g}", Unit.COMBINER)
 
-    def _lookup(self, x: int) -> Iterator[Step]:
+    def _lookup(self, x: int) -> Iterator[CheckedStep]:
         stages = self._output.stages
         part, segment, fraction = self._expected.tables[self._element[1]].locate(x)
         golden = part if segment is None else str(segment)
         # These are looked up like any other input, and what is found is then ignored.
         if "table.segment" not in stages or part in ("negative", "fraction", "floor"):
             if self._explained:
-                yield Step("the table's segment", golden)
+                yield CheckedStep("the table's segment", golden)
             return
         found = values.segment_text(stages["table.segment"].bits)
         yield self._stage("table.segment", "the table's segment", golden, found, Unit.INTERPOLATOR)
@@ -154,18 +156,20 @@ class Path:
             what, golden = "the way along it", f"{int(fraction * whole) / whole:.9g}"
             yield self._stage("table.fraction", what, golden, found, Unit.INTERPOLATOR)
 
-    def _planar(self, part: TaskRun) -> Iterator[Step]:
+    def _planar(self, part: TaskRun) -> Iterator[CheckedStep]:
         task, element, stages = part.task, self._element, self._output.stages
         operands, all_seen, chained_seen = [], True, self._seen
         for number, source in enumerate(self._expected.sources(part)):
-            own = window(task, source, element) if task.pools else [Operand.at(source, element)]
+            own = (
+                window(task, source, element) if task.pools else [SourceOperand.at(source, element)]
+            )
             operands.append(max(each.value for each in own))
             name, golden = _OPERANDS[number], half_text(operands[-1])
             if source in self._expected.joined:
                 all_seen &= f"planar.in.{name}" in stages
                 yield from self._joined(own[0], f"planar.in.{name}")
                 continue
-            pooled: list[Step] = []
+            pooled: list[CheckedStep] = []
             if source.tensor.chained:
                 self._seen = chained_seen
             else:
@@ -187,16 +191,16 @@ class Path:
         bits = int(self._expected.planar_results[element])
         yield from self._half("planar.out.value", "planar result", bits, Unit.PLANAR)
 
-    def _joined(self, wanted: Operand, name: str) -> Iterator[Step]:
+    def _joined(self, wanted: SourceOperand, name: str) -> Iterator[CheckedStep]:
         """The other source of a chained pair, which comes straight to the planar unit."""
         if sample := self._output.stages.get(name):
             value = values.operand_value(sample.bits)
             number = self._output.number
             yield operand_step(wanted, sample, value, self._loads, number, Unit.OPERAND_DMA)
         elif self._explained:
-            yield Step(wanted.label, half_text(wanted.value), None, wanted.address)
+            yield CheckedStep(wanted.label, half_text(wanted.value), None, wanted.address)
 
-    def _term(self, part: TaskRun) -> Iterator[Step]:
+    def _term(self, part: TaskRun) -> Iterator[CheckedStep]:
         group, channel, row, column = self._element
         term = self._expected.terms(group, channel)[row * part.task.out_width + column]
         what, golden = f"term [{row}, {column}]", values.term_text(term)
@@ -209,7 +213,7 @@ class Path:
         else:
             yield from self._untraced(what, golden)
 
-    def _reduction(self, part: TaskRun) -> Iterator[Step]:
+    def _reduction(self, part: TaskRun) -> Iterator[CheckedStep]:
         expected, (group, channel, _, _) = self._expected, self._element
         if self._explained:
             a, b = expected.plane(group, channel)
@@ -219,7 +223,7 @@ class Path:
         what = _FUNCTIONS[FinalFunction(part.task.final_function)]
         yield from self._half("reducer.out.value", what, bits, Unit.REDUCER)
 
-    def _result(self) -> Iterator[Step]:
+    def _result(self) -> Iterator[CheckedStep]:
         run, sample = self._expected.run, self._output.stages.get("result.value")
         if sample is None:
             return

@@ -8,7 +8,7 @@ from ane_golden import Task, TaskRun, mac
 from ane_golden.coefficients import stored_taps
 from ane_golden.cores import Term
 from ane_waveforms import values
-from ane_waveforms.findings import Element, Reading, Step, Unit, known
+from ane_waveforms.findings import CheckedStep, Element, Reading, Unit, known
 from ane_waveforms.lanes import LaneStep
 from ane_waveforms.loads import Loads
 from ane_waveforms.operands import gathered_step
@@ -27,7 +27,7 @@ class TermReadings:
     """`bias`, `acc_bias`, or the weight's input channel, kernel row and kernel column."""
     readings: dict[str, Reading]
     """By `activation`, `weight`, `product` and `sum`. A user's own lane may show no product."""
-    operand: Step | None = None
+    operand: CheckedStep | None = None
     """The source element that became the activation."""
 
     @property

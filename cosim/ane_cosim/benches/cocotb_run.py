@@ -27,7 +27,7 @@ UNITS = ("lane", "accumulator", "activation", "core", "engine")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CocotbVerdict:
     failure: str | None
     vectors: int
     cycles: int
@@ -51,7 +51,7 @@ def run_testbench(
     held: Mapping[str, int] | None = None,
     waves: Path | None = None,
     progress: Progress | None = None,
-) -> dict[str, Verdict]:
+) -> dict[str, CocotbVerdict]:
     """By test. An input that the testbench does not drive is zero, unless it is in `held`."""
     module, progress = f"{testbenches.__name__}.{unit}", progress or Progress()
     progress.stage("Generating Verilog")
@@ -83,14 +83,14 @@ def run_testbench(
         return _verdicts(module, folder / "results.xml", child.log.read_text(errors="replace"))
 
 
-def _verdicts(module: str, results: Path, log: str) -> dict[str, Verdict]:
+def _verdicts(module: str, results: Path, log: str) -> dict[str, CocotbVerdict]:
     _, *parts = re.split(rf"running {re.escape(module)}\.(\S+)", log)
     logs = dict(zip(parts[0::2], parts[1::2], strict=True))
     verdicts = {}
     for case in ElementTree.parse(results).iterfind(f".//testcase[@classname='{module}']"):
         name, problem = case.attrib["name"], next(case.iter("failure"), case.find("error"))
         numbers = {each.get("name"): each.attrib["value"] for each in case.iter("property")}
-        verdicts[name] = Verdict(
+        verdicts[name] = CocotbVerdict(
             None if problem is None else problem.get("message") or problem.get("type", "it failed"),
             sum(map(int, re.findall(rf"(\d+) {AGREED}", logs.get(name, "")))),
             int(float(numbers.get("sim_time_duration", 0))) // CLOCK_NS,

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ane_cosim.benches import designs
-from ane_cosim.benches.cocotb_run import UNITS, Verdict, list_tests, run_testbench
+from ane_cosim.benches.cocotb_run import UNITS, CocotbVerdict, list_tests, run_testbench
 from ane_cosim.benches.plugin import CASE_SECONDS, SimulatorPool, Tally, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.sim.tools import find_simulator
@@ -19,7 +19,7 @@ _CASES = [
 
 
 @pytest.fixture(scope="session")
-def verdicts() -> dict[str, dict[str, Verdict]]:
+def verdicts() -> dict[str, dict[str, CocotbVerdict]]:
     """By unit and test. A unit's first case runs its other selected tests too, in one simulator."""
     return {unit: {} for unit in UNITS}
 
@@ -28,7 +28,7 @@ def verdicts() -> dict[str, dict[str, Verdict]]:
 def test_cocotb(
     unit: str,
     test: str,
-    verdicts: dict[str, dict[str, Verdict]],
+    verdicts: dict[str, dict[str, CocotbVerdict]],
     request: pytest.FixtureRequest,
     pool: SimulatorPool,
     settings: Settings,

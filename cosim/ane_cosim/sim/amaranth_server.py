@@ -10,7 +10,7 @@ from amaranth.sim import Simulator
 
 from ane_cosim.sim import channel, dump
 from ane_cosim.sim.pins import CLOCK_NS
-from ane_cosim.tracing.amaranth_monitor import Monitor
+from ane_cosim.tracing.amaranth_monitor import AmaranthMonitor
 from ane_cosim.tracing.plan import BODY_FILE
 
 
@@ -79,7 +79,7 @@ def main() -> None:
             stack.enter_context(simulator.write_vcd(dump.TRACE_FILE))
         if recorder:
             file = stack.enter_context(Path(BODY_FILE).open("w"))
-            monitor = Monitor(fragment, domain.clk, recorder.config, recorder.plan, file)
+            monitor = AmaranthMonitor(fragment, domain.clk, recorder.config, recorder.plan, file)
             simulator.add_process(monitor.process)
         simulator.run()
 

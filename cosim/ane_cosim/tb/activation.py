@@ -8,7 +8,7 @@ from cocotb.triggers import ClockCycles, gather
 from numpy.typing import ArrayLike
 
 from ane_cosim.tb import wires
-from ane_cosim.tb.signals import Pattern, Port, has_port, now
+from ane_cosim.tb.signals import DutPort, Pattern, has_port, now
 from ane_cosim.tb.unit import Cycles, Expected, Monitor, Scoreboard, UnitTB, VectorDriver, spread
 from ane_golden import Builder, Machine, MismatchError, Table, place
 from ane_golden.fp16 import Array, Bits
@@ -80,10 +80,10 @@ def activation_work(
 
 class ActivationDriver(VectorDriver):
     def __init__(self, dut: Any, idle: Pattern = 0) -> None:
-        self.width = len(Port(dut, "x")) // HALF_BITS
+        self.width = len(DutPort(dut, "x")) // HALF_BITS
         whole = has_port(dut, "load")
         # A beat is a power of two bits, and its address and valid bit are fewer than it.
-        bits = len(Port(dut, "load" if whole else "load__data"))
+        bits = len(DutPort(dut, "load" if whole else "load__data"))
         self.bus_bytes = 1 << bits.bit_length() - 4
         plain = dict.fromkeys(["mode", "valid", "table", "x"])
         super().__init__(dut, {"load": table_write_layout(self.bus_bytes), **plain}, idle)
@@ -98,7 +98,7 @@ class ActivationMonitor(Monitor):
     """Gives FP16 bits. Start it after the reset."""
 
     def __init__(self, dut: Any) -> None:
-        y = Port(dut, "y")
+        y = DutPort(dut, "y")
         super().__init__(dut, "y_valid", y, 0, lambda word: wires.split(word, len(y), HALF_BITS))
 
 
@@ -124,6 +124,6 @@ class ActivationTB(UnitTB):
         await ClockCycles(self.dut.clk, 1)
         if not self.monitor.queue.empty():
             raise MismatchError(f"the unit gave more results than it had inputs, by {now()}")
-        if Port(self.dut, "bad_table").read():
+        if DutPort(self.dut, "bad_table").read():
             raise MismatchError("the unit refused a valid table")
         return seen[: values.size].astype(np.uint16).view(np.float16).reshape(values.shape)

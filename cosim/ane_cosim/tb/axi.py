@@ -25,7 +25,7 @@ from ane_cosim.errors import LimitReached
 from ane_cosim.host import HostJob, Record, submit_and_wait, take_record
 from ane_cosim.sim.pins import CLOCK_NS
 from ane_cosim.tb import signals
-from ane_cosim.tb.signals import Pattern, Port
+from ane_cosim.tb.signals import DutPort, Pattern
 from ane_cosim.tb.unit import PATIENCE
 from ane_golden import MismatchError
 from ane_golden.checks import ADDRESS_SPACE
@@ -81,7 +81,7 @@ class EngineDriver:
     """
 
     def __init__(self, dut: Any) -> None:
-        self.dut, self._irq = dut, Port(dut, "irq")
+        self.dut, self._irq = dut, DutPort(dut, "irq")
         for prefix in ("s_axil", "m_axi"):
             logging.getLogger(f"cocotb.{dut._name}.{prefix}").setLevel(logging.ERROR)
         self.bus = RegisterBus(dut)
@@ -141,7 +141,7 @@ class BurstMonitor:
         self, channel: str, fields: tuple[str, ...], bursts: list[Burst] | None
     ) -> None:
         dut, name, waiting = self._dut, f"m_axi_{channel}", None
-        valid, ready, *ports = (Port(dut, name + part) for part in ("valid", "ready", *fields))
+        valid, ready, *ports = (DutPort(dut, name + part) for part in ("valid", "ready", *fields))
         while True:
             await RisingEdge(dut.clk)
             offer = [port.read() for port in ports] if valid.read() else None

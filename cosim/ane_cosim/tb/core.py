@@ -12,7 +12,7 @@ from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
 from ane_cosim.tb.core_commands import CoreWork
 from ane_cosim.tb.decoded import decode
-from ane_cosim.tb.signals import Pattern, Port
+from ane_cosim.tb.signals import DutPort, Pattern
 from ane_cosim.tb.unit import PATIENCE, Expected, Monitor, Scoreboard, SumMonitor, UnitTB
 from ane_golden import Memory, MismatchError, Program
 from ane_golden.fp16 import Array
@@ -32,16 +32,16 @@ class CoreDriver:
     def __init__(self, dut: Any, idle: Pattern = 0) -> None:
         self.dut, self._idle = dut, idle
         self.config = Config(
-            lanes=len(Port(dut, "activations")) // Operand.size,
-            max_drain=len(Port(dut, "sums")) // Sum.size,
-            bus_bytes=len(Port(dut, "fill__payload")) // 8,
+            lanes=len(DutPort(dut, "activations")) // Operand.size,
+            max_drain=len(DutPort(dut, "sums")) // Sum.size,
+            bus_bytes=len(DutPort(dut, "fill__payload")) // 8,
         )
         """The sizes that the ports show."""
         layouts = {"settings": KernelSettings, "command": Command, "block": CoefficientBlock}
         layouts["read"] = read_layout(self.config)
         plain = ["index", "take", "activations", "read_valid"]
         layouts |= dict.fromkeys([*plain, "fetch__ready", "fill__valid", "fill__payload"])
-        self.ports = {name: Port(dut, name, layout) for name, layout in layouts.items()}
+        self.ports = {name: DutPort(dut, name, layout) for name, layout in layouts.items()}
         self._set(**dict.fromkeys(layouts, 0))
 
     def _set(self, **values: int) -> None:
@@ -65,7 +65,7 @@ class CoreDriver:
 
     async def _command(self, commands: Sequence[tuple[int, int]]) -> None:
         """`take` may be high only while `ready` is, so it is decided in the middle of the cycle."""
-        ready, idle = Port(self.dut, "ready"), signals.pauses(self._idle)
+        ready, idle = DutPort(self.dut, "ready"), signals.pauses(self._idle)
         delayed = deque([0] * ACTIVATION_DELAY)
 
         async def cycle(offered: bool, activations: int) -> bool:
@@ -88,7 +88,7 @@ class CoreDriver:
 
     async def _fill(self, memory: Memory) -> None:
         """Answer each fetch with a line of `memory`."""
-        valid, address = Port(self.dut, "fetch__valid"), Port(self.dut, "fetch__payload")
+        valid, address = DutPort(self.dut, "fetch__valid"), DutPort(self.dut, "fetch__payload")
         edge, idle = RisingEdge(self.dut.clk), signals.pauses(self._idle)
         while True:
             self._set(fetch__ready=1, fill__valid=0)
@@ -127,7 +127,7 @@ class CoreTB(UnitTB):
         if (expected := work.scales) is not None:
             checks.append(self._check_scales(expected))
         _, seen, *_ = await gather(sending, *checks)
-        if Port(self.dut, "overrun").read():
+        if DutPort(self.dut, "overrun").read():
             raise MismatchError("the core reported an overrun in a block that is whole")
         totals = np.empty(case.total[:, -1:].shape)
         totals[work.pixel, 0, work.kernel] = seen
@@ -135,7 +135,7 @@ class CoreTB(UnitTB):
 
     async def _check_scales(self, expected: Expected) -> Array:
         """The port is unknown in a task that has no scales, so it is watched only in this one."""
-        scale = Port(self.dut, "scale")
+        scale = DutPort(self.dut, "scale")
         monitor = Monitor(self.dut, "read_valid", scale, READ_LATENCY, lambda word: [word])
         seen = await Scoreboard(monitor).check(expected)
         monitor.stop()

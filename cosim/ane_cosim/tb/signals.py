@@ -59,7 +59,7 @@ def has_port(dut: Any, name: str) -> bool:
     return _find(dut, name) is not None
 
 
-class Port:
+class DutPort:
     """A port as one number. The Verilog has a port for each field of a struct: `sum__value`."""
 
     def __init__(self, dut: Any, name: str, layout: Any = None) -> None:

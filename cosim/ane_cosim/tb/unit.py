@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 import cocotb
 from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
-from ane_cosim.tb.signals import Pattern, Port
+from ane_cosim.tb.signals import DutPort, Pattern
 from ane_golden import InputError, MismatchError
 from ane_golden.fp16 import Array
 from ane_hdl.lib.formats import Sum
@@ -44,7 +44,7 @@ class VectorDriver:
 
     def __init__(self, dut: Any, layouts: Mapping[str, Any], idle: Pattern = 0) -> None:
         self.dut, self._idle = dut, signals.pauses(idle)
-        self.ports = {name: Port(dut, name, layout) for name, layout in layouts.items()}
+        self.ports = {name: DutPort(dut, name, layout) for name, layout in layouts.items()}
         for port in self.ports.values():
             port.write(0)
 
@@ -80,17 +80,17 @@ class Monitor:
     """Queues the values in `port`, `latency` cycles after each cycle in which `valid` is high."""
 
     def __init__(
-        self, dut: Any, valid: str, port: Port, latency: int, split: Callable[[int], list[Any]]
+        self, dut: Any, valid: str, port: DutPort, latency: int, split: Callable[[int], list[Any]]
     ) -> None:
         self.queue: Queue[Any] = Queue()
         self._edge = RisingEdge(dut.clk)
-        self._task = cocotb.start_soon(self._watch(Port(dut, valid), port, latency, split))
+        self._task = cocotb.start_soon(self._watch(DutPort(dut, valid), port, latency, split))
 
     def stop(self) -> None:
         self._task.cancel()
 
     async def _watch(
-        self, valid: Port, port: Port, latency: int, split: Callable[[int], list[Any]]
+        self, valid: DutPort, port: DutPort, latency: int, split: Callable[[int], list[Any]]
     ) -> None:
         due = deque([0] * latency)
         while True:
@@ -116,7 +116,7 @@ class SumMonitor(Monitor):
     """
 
     def __init__(self, dut: Any, valid: str = "valid", sum: str = "sum", latency: int = 1) -> None:
-        port = Port(dut, sum, Sum)
+        port = DutPort(dut, sum, Sum)
         super().__init__(dut, valid, port, latency, lambda word: wires.split_sums(word, len(port)))
 
 

@@ -51,7 +51,7 @@ def find_source(top: Any, source: str) -> Value:
     return _values_in(fragment)[name]
 
 
-class Monitor:
+class AmaranthMonitor:
     """`process` is a simulator process."""
 
     def __init__(self, top: Any, clock: Value, config: Config, plan: Plan, file: TextIO) -> None:

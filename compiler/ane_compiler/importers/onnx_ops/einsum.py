@@ -7,12 +7,12 @@ from typing import NamedTuple
 from ane_compiler.graph import ops
 from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops.context import Context, converts
-from ane_compiler.importers.onnx_ops.layers import Weights, linear, product
+from ane_compiler.importers.onnx_ops.layers import LayerWeights, linear, product
 
 _FIRST_ELLIPSIS_LABEL = 0x100
 
 
-class Term(NamedTuple):
+class EinsumTerm(NamedTuple):
     """A tensor with a label for each axis. No axis has length 1, so none broadcasts."""
 
     tensor: GraphTensor
@@ -50,7 +50,7 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     return spelled, right.replace("...", extra)
 
 
-def _term(c: Context, x: GraphTensor, labels: str) -> Term:
+def _term(c: Context, x: GraphTensor, labels: str) -> EinsumTerm:
     long = [(label, size) for label, size in zip(labels, x.shape, strict=True) if size > 1]
     x, axes = c.reshape(x, [size for _, size in long]), [label for label, _ in long]
     # A repeated label takes a diagonal: every (n + 1)th element of the two axes together.
@@ -60,22 +60,22 @@ def _term(c: Context, x: GraphTensor, labels: str) -> Term:
         x = c.transpose(x, pair + others)
         x = c.slice(c.reshape(x, (size * size, *x.shape[2:])), 0, 0, size, size + 1)
         axes = [twice, *(axes[axis] for axis in others)]
-    return Term(x, "".join(axes))
+    return EinsumTerm(x, "".join(axes))
 
 
-def _arranged(c: Context, term: Term, labels: str) -> GraphTensor:
+def _arranged(c: Context, term: EinsumTerm, labels: str) -> GraphTensor:
     order = [term.labels.index(label) for label in labels if label in term.labels]
     return term.tensor if order == sorted(order) else c.transpose(term.tensor, order)
 
 
-def _summed(c: Context, term: Term, needed: str) -> Term:
+def _summed(c: Context, term: EinsumTerm, needed: str) -> EinsumTerm:
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
     kept = "".join(label for label in term.labels if label in needed)
     total = c.reduce(term.tensor, ops.Reduce("sum", axes))
-    return Term(c.reshape(total, [term.size(label) for label in kept]), kept)
+    return EinsumTerm(c.reshape(total, [term.size(label) for label in kept]), kept)
 
 
-def _contract(c: Context, a: Term, b: Term, needed: str) -> Term:
+def _contract(c: Context, a: EinsumTerm, b: EinsumTerm, needed: str) -> EinsumTerm:
     if a.tensor.data is not None:
         a, b = b, a
     a, b = _summed(c, a, needed + b.labels), _summed(c, b, needed + a.labels)
@@ -89,15 +89,15 @@ def _contract(c: Context, a: Term, b: Term, needed: str) -> Term:
             c.reshape(_arranged(c, t, labels), [t.size(n) if n in t.labels else 1 for n in labels])
             for t in (a, b)
         )
-        return _summed(c, Term(c.binary("mul", first, second), labels), needed)
+        return _summed(c, EinsumTerm(c.binary("mul", first, second), labels), needed)
 
-    def matrices(term: Term, *groups: str) -> GraphTensor:
+    def matrices(term: EinsumTerm, *groups: str) -> GraphTensor:
         return c.reshape(_arranged(c, term, "".join(groups)), [term.size(g) for g in groups])
 
     left, right = matrices(a, batch, rows, inner), matrices(b, batch, inner, columns)
     if right.data is not None and not batch:
-        result = linear(c, left, Weights(right.data[0].T))
+        result = linear(c, left, LayerWeights(right.data[0].T))
     else:
         result = product(c, left, right)
     shape = [*map(a.size, batch + rows), *map(b.size, columns)]
-    return Term(c.reshape(result, shape), batch + rows + columns)
+    return EinsumTerm(c.reshape(result, shape), batch + rows + columns)

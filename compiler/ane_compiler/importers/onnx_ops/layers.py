@@ -12,13 +12,13 @@ from ane_compiler.importers.onnx_ops.windows import as_image, read_window
 
 
 @dataclass(frozen=True)
-class Weights:
+class LayerWeights:
     values: ops.Floats
     steps: ops.Floats | None = None
     """The quantisation step of each value, as a broadcast array of the same shape."""
 
-    def transposed(self) -> "Weights":
-        return Weights(self.values.T, None if self.steps is None else self.steps.T)
+    def transposed(self) -> "LayerWeights":
+        return LayerWeights(self.values.T, None if self.steps is None else self.steps.T)
 
     def output_steps(self) -> ops.Floats | None:
         """One step for each index of axis 0, if the weights are signed 8-bit multiples of it."""
@@ -39,21 +39,21 @@ def along(values: ops.Floats, axis: int, rank: int) -> ops.Floats:
     return values.reshape([-1 if i == axis % rank else 1 for i in range(rank)])
 
 
-def read_weights(c: Context, position: int) -> Weights:
+def read_weights(c: Context, position: int) -> LayerWeights:
     """A constant input, with its steps if it was folded from a DequantizeLinear."""
     values = c.floats(position, "kernel")
     maker = c.model.producers.get(c.name(position))
     if maker is None or maker.proto.op_type != "DequantizeLinear":
-        return Weights(values)
+        return LayerWeights(values)
     dequantize = Context(c.model, maker, {})
     if dequantize.attribute("block_size") or not dequantize.is_constant(1):
-        return Weights(values)
+        return LayerWeights(values)
     steps = dequantize.fixed(1, "scale").astype(np.float32)
     steps = along(steps, dequantize.attribute("axis", 1), values.ndim)
-    return Weights(values, np.broadcast_to(steps, values.shape))
+    return LayerWeights(values, np.broadcast_to(steps, values.shape))
 
 
-def convolve(c: Context, x: GraphTensor, weights: Weights, bias: ops.Floats) -> GraphTensor:
+def convolve(c: Context, x: GraphTensor, weights: LayerWeights, bias: ops.Floats) -> GraphTensor:
     image, values, groups = as_image(c, x), weights.values, c.attribute("group", 1)
     outputs = len(values)
     if groups < 1 or x.shape[1] != values.shape[1] * groups or outputs % groups:
@@ -77,7 +77,7 @@ def convolve(c: Context, x: GraphTensor, weights: Weights, bias: ops.Floats) -> 
     return c.reshape(result, (*result.shape[:2], result.shape[3])) if x.rank == 3 else result
 
 
-def linear(c: Context, x: GraphTensor, weights: Weights) -> GraphTensor:
+def linear(c: Context, x: GraphTensor, weights: LayerWeights) -> GraphTensor:
     """`x` times the transpose of `weights`, which are [outputs, inputs]."""
     values = weights.values[:, :, None, None]
     op = ops.Conv(values, np.zeros(len(values)), linear=True, steps=weights.output_steps())

@@ -9,7 +9,7 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.builder import constant
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.importers.onnx_ops.context import RUNTIME_CONVERTERS, Context, converts
-from ane_compiler.importers.onnx_ops.layers import Weights, along, convolve, linear, product
+from ane_compiler.importers.onnx_ops.layers import LayerWeights, along, convolve, linear, product
 
 
 def _quantization(c: Context, position: int, dtype: np.dtype[Any] | None) -> ops.Quantization:
@@ -42,7 +42,7 @@ def dequantized(c: Context, position: int) -> GraphTensor:
     return c.add(ops.Dequantize(quantization), [x], dtype=REAL)
 
 
-def quantized_weights(c: Context, transposed: bool) -> Weights:
+def quantized_weights(c: Context, transposed: bool) -> LayerWeights:
     """Inputs 3 to 5 of a quantised layer, with the outputs along axis 0."""
     integers = c.fixed(3, "kernel").astype(np.float32)
     integers = integers.T if transposed else integers
@@ -50,7 +50,7 @@ def quantized_weights(c: Context, transposed: bool) -> Weights:
         along(values.astype(np.float32), 0, integers.ndim)
         for values in (c.fixed(4, "weight scale"), c.optional(5, "weight zero point", 0))
     )
-    return Weights((integers - zero_points) * steps, np.broadcast_to(steps, integers.shape))
+    return LayerWeights((integers - zero_points) * steps, np.broadcast_to(steps, integers.shape))
 
 
 @converts("QuantizeLinear")

@@ -11,7 +11,7 @@ from ane_compiler.graph.activations import FITTED_SIGMOID, Activation
 from ane_compiler.graph.nodes import GraphTensor
 from ane_compiler.importers.onnx_ops import context
 from ane_compiler.importers.onnx_ops.context import RUNTIME_CONVERTERS, Context
-from ane_compiler.importers.onnx_ops.layers import Weights, linear
+from ane_compiler.importers.onnx_ops.layers import LayerWeights, linear
 from ane_compiler.importers.onnx_ops.normalization import normalize, softmax
 from ane_compiler.importers.onnx_ops.pooling import average_pool
 from ane_compiler.importers.onnx_ops.quantization import (
@@ -81,7 +81,7 @@ def _packed_matmul(c: Context) -> GraphTensor:
     values = _unpacked(c.fixed(1, "kernel").reshape(outputs, blocks, -1), bits).astype(np.float32)
     values -= zeros.reshape(outputs, blocks, 1) if c.name(3) else zeros
     values *= c.floats(2, "scales").reshape(outputs, blocks, 1)
-    y = linear(c, c.real(0), Weights(values.reshape(outputs, -1)[:, :inputs]))
+    y = linear(c, c.real(0), LayerWeights(values.reshape(outputs, -1)[:, :inputs]))
     return c.binary("add", y, c.real(5)) if c.name(5) else y
 
 
