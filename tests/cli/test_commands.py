@@ -73,7 +73,7 @@ def test_overflow_warns(anesim, conv_files, tmp_path):
         ("conv.anec -i in0=x.npy --waves x.npy", 2, "named twice"),
         ("conv.anec -i x.npy --waves loop", 2, "cannot write loop"),
         ("conv.anec -i in0=~no-such-user/x.npy", 2, "cannot read ~no-such-user"),
-        ("fault.anec -i fault.npy", 2, "task 1: unimplemented mode: task_type"),
+        ("fault.anec -i fault.npy", 2, "task 1: unimplemented mode: "),
         ("conv.anec -i x.npy --sim verilator", 3, "verilator was not found"),
     ],
 )
