@@ -1,8 +1,8 @@
 """Your own test of the engine. To run it: python examples/cocotb/run.py engine"""
 
+import cocotb
 import numpy as np
 
-import cocotb
 from ane_cosim.tb import EngineTB
 from ane_golden import convolution
 

@@ -2,9 +2,9 @@
 
 from math import inf
 
+import cocotb
 import numpy as np
 
-import cocotb
 from ane_cosim.tb import LaneDriver, LaneTB, Products, SumMonitor, reset, start_clock
 from ane_golden import convolution
 

@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any
 
+import cocotb
 from cocotb.triggers import Timer
 
-import cocotb
 from ane_cosim.tb import EngineTB
 
 VARIABLE = "ANESIM_TIE_OFFS"

@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
+import cocotb
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import RisingEdge, SimTimeoutError, Timer, select, with_timeout
 from cocotbext.axi import (
@@ -19,7 +20,6 @@ from cocotbext.axi import (
     MemoryRegion,
 )
 
-import cocotb
 from ane_cosim.driver import BusError, Driver
 from ane_cosim.errors import LimitReached
 from ane_cosim.host import HostJob, Record, submit_and_wait, take_record

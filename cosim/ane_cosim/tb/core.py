@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import cocotb
 import numpy as np
 from cocotb.triggers import ClockCycles, FallingEdge, RisingEdge, gather
 
-import cocotb
 from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
 from ane_cosim.tb.core_commands import CoreWork

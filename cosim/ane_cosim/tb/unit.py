@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import cocotb
 import numpy as np
 from cocotb.queue import Queue
 from cocotb.triggers import RisingEdge
 from numpy.typing import ArrayLike
 
-import cocotb
 from ane_cosim.errors import LimitReached
 from ane_cosim.tb import signals, wires
 from ane_cosim.tb.signals import DutPort, Pattern

@@ -5,6 +5,7 @@ from math import inf
 from typing import Any
 
 import cocotb
+
 from ane_cosim.tb import AccumulatorTB, random_convolution
 
 STEP = 2**-16

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+import cocotb
 import numpy as np
 
-import cocotb
 from ane_cosim.tb import ActivationTB
 from ane_golden import tables
 from ane_golden.regmap.modes import TableShape

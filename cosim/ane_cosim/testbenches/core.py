@@ -2,9 +2,9 @@
 
 from typing import Any
 
+import cocotb
 import numpy as np
 
-import cocotb
 from ane_cosim.tb import CoreTB, random_convolution
 from ane_golden import Format, Generation, convolution
 

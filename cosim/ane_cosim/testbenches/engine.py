@@ -2,9 +2,9 @@
 
 from typing import Any
 
+import cocotb
 import numpy as np
 
-import cocotb
 from ane_cosim import Request
 from ane_cosim.tb import EngineTB
 from ane_golden import Builder, Fault, Generation, Program, convolution, place, to_m4

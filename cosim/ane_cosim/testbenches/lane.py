@@ -4,6 +4,7 @@ from math import inf
 from typing import Any
 
 import cocotb
+
 from ane_cosim.tb import DATA, LaneTB, random_convolution
 
 STEP = 2**-16

@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import cocotb
 from cocotb.triggers import FallingEdge, ReadOnly
 
-import cocotb
 from ane_cosim.driver import Hardware, Request
 from ane_cosim.tracing import probes
 from ane_cosim.tracing.datapath_probes import FINISHER

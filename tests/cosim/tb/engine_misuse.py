@@ -1,10 +1,10 @@
 """cocotb tests: each of the engine testbench's checks can fail."""
 
+import cocotb
 import pytest
 from cocotb.handle import Force, Release
 from cocotb.triggers import ClockCycles, RisingEdge
 
-import cocotb
 from ane_cosim import LimitReached
 from ane_cosim.tb import EngineTB
 from ane_golden import Fault, MismatchError, TaskFault, convolution

@@ -2,10 +2,10 @@
 
 from itertools import repeat
 
+import cocotb
 import numpy as np
 import pytest
 
-import cocotb
 from ane_cosim import LimitReached
 from ane_cosim.tb import AccumulatorTB, CoreTB, EngineTB, Expected, LaneTB, Products
 from ane_golden import Builder, InputError, MismatchError, convolution

@@ -1,9 +1,9 @@
 """cocotb tests, as a user might write them, of an engine whose pool has a bug."""
 
+import cocotb
 import numpy as np
 import pytest
 
-import cocotb
 from ane_cosim.tb import EngineTB
 from ane_golden import Builder, MismatchError, convolution
 
