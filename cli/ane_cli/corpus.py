@@ -11,7 +11,7 @@ from ane_golden import InputError, MismatchError
 from ane_hdl.config import PRESETS
 
 if TYPE_CHECKING:
-    from ane_cosim.corpus import Outcome
+    from ane_cosim.corpus import CorpusResult
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Programs from Apple's compiler."
@@ -86,7 +86,7 @@ def run(
         raise typer.Exit(MismatchError.exit_status)
 
 
-def _line(outcome: "Outcome", width: int) -> str:
+def _line(outcome: "CorpusResult", width: int) -> str:
     size = f"{outcome.config.cores} x {outcome.config.lanes}" if outcome.config else ""
     cycles = "" if outcome.cycles is None else f"{outcome.cycles:,} cycles"
     verdict = f"{outcome.verdict}: {outcome.detail}" if outcome.detail else outcome.verdict

@@ -25,7 +25,7 @@ from ane_cli.hardware import Cores, Json, Lanes, Preset, Sim, Verilog, configure
 from ane_compiler import ModelError
 from ane_cosim import runner
 from ane_cosim.host import DramTiming
-from ane_cosim.models import AccuracyWarning, Comparison, compare, run_model
+from ane_cosim.models import AccuracyWarning, ReferenceComparison, compare, run_model
 from ane_cosim.models.accuracy import DEFAULT_MAX_ERROR
 from ane_cosim.models.comparison import describe
 from ane_cosim.session import DEFAULT_SECONDS
@@ -147,7 +147,7 @@ def run(
 
 def _compare(
     model: "CompiledModel", arrays: dict[str, Array], result: runner.RunResult, most: float | None
-) -> Comparison | None:
+) -> ReferenceComparison | None:
     limit = DEFAULT_MAX_ERROR if most is None else most
     try:
         return compare(model, arrays, result.outputs, max_error=limit)

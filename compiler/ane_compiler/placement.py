@@ -18,7 +18,7 @@ from ane_compiler.importers.structure import has_subgraph
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.copies import LAYOUT_COPY
 from ane_compiler.lowering.lower import Lowered
-from ane_compiler.lowering.steps import CoreWork, Step
+from ane_compiler.lowering.steps import Step, TypeZeroWork
 from ane_compiler.operations import operations
 
 SCOPE = "This describes ane-cosim's model of the engine. It does not predict what Core ML will do."
@@ -165,7 +165,7 @@ class PlacementLog:
 
     def _task(self, step: Step) -> TaskPlacement:
         node, work = self._model.nodes[step.origin], step.work
-        fused = work.activation if isinstance(work, CoreWork) else RELU if work.relu else None
+        fused = work.activation if isinstance(work, TypeZeroWork) else RELU if work.relu else None
         named = fused is None or fused.name in step.role
         return TaskPlacement(
             node.name, node.operator, step.role if named else f"{step.role}, {fused}"
@@ -198,7 +198,7 @@ def _costs(steps: Sequence[Step]) -> list[str]:
     if crosswise:
         notes.append(f"reads {crosswise:,} elements transposed, one a cycle")
     adding = ("sum", "mean", "average pool")
-    if any(isinstance(step.work, CoreWork) and step.role.startswith(adding) for step in steps):
+    if any(isinstance(step.work, TypeZeroWork) and step.role.startswith(adding) for step in steps):
         notes.append("adds in the accumulator, so the sum must stay below 32768")
     return notes
 
@@ -208,7 +208,7 @@ def _beyond_the_m1(step: Step) -> list[str]:
     sizes = (
         (
             "kernel width",
-            step.work.kernel[1] if isinstance(step.work, CoreWork) else 1,
+            step.work.kernel[1] if isinstance(step.work, TypeZeroWork) else 1,
             limits.M1_KERNEL_WIDTH,
         ),
         ("width or height", max(max(shape[2:]) for shape in shapes), limits.M1_EXTENT),

@@ -15,8 +15,8 @@ from ane_golden.task import Task
 from ane_golden.tensor import DTYPES, align
 
 __all__ = [
-    "Block",
     "Coefficients",
+    "CoreBlock",
     "bias_dtype",
     "blocks_of",
     "channel_map",
@@ -46,7 +46,7 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
-class Block:
+class CoreBlock:
     """`size` bytes at `offset` from the kernel BAR, which hold `chunks` for each of `groups`."""
 
     core: int
@@ -69,16 +69,16 @@ def channel_map(task: Task) -> list[list[range]]:
     return chunks
 
 
-def blocks_of(task: Task) -> Iterator[Block]:
+def blocks_of(task: Task) -> Iterator[CoreBlock]:
     """The blocks that a task reads: one a logical core, or in a strided kernel one a chunk."""
     if not task.reads_blocks:
         return
     enabled, bases, sizes = (task.per_core(f"coeff_{n}") for n in ("enable", "base", "size"))
     cores = channel_map(task)
 
-    def block(core: int, offset: int, groups: range, chunks: Sequence[range]) -> Block:
+    def block(core: int, offset: int, groups: range, chunks: Sequence[range]) -> CoreBlock:
         offset += task.kernel_base + bases[core]
-        return Block(core, offset, sizes[core] * enabled[core], groups, chunks)
+        return CoreBlock(core, offset, sizes[core] * enabled[core], groups, chunks)
 
     if not task.strided_kernel:
         yield from (block(core, 0, range(task.groups), own) for core, own in enumerate(cores))

@@ -6,7 +6,7 @@ from ane_waveforms.derivation import Derivation, follow
 from ane_waveforms.draw.table_plot import table_plot
 from ane_waveforms.draw.timeline import timeline
 from ane_waveforms.draw.timing import timing_diagram
-from ane_waveforms.findings import Unit
+from ane_waveforms.findings import TracedUnit
 from ane_waveforms.gtkwave import write_save_file
 from ane_waveforms.summary import Summary, summarise
 from ane_waveforms.tables import traced_table
@@ -21,7 +21,7 @@ __all__ = [
     "Story",
     "Summary",
     "Trace",
-    "Unit",
+    "TracedUnit",
     "Verdict",
     "Window",
     "check",

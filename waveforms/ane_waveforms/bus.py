@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from ane_golden import Memory
-from ane_waveforms.findings import Reading, Unit
+from ane_waveforms.findings import Reading, TracedUnit
 from ane_waveforms.trace import State, Trace
 from ane_waveforms.values import Verbatim, bit_field
 
@@ -59,13 +59,16 @@ class TracedBus:
         if path == KERNEL_ID:
             inside = any(words[0] in block and words[-1] in block for block in self._kernel)
             golden = found if inside else "within a block of coefficients"
-            yield Reading(cycle, _AR[2], found, golden, Unit.KERNEL_DMA), "reading the kernel"
+            yield Reading(cycle, _AR[2], found, golden, TracedUnit.KERNEL_DMA), "reading the kernel"
         elif (requested := self._requested.get(path)) is not None:
             due = [requested.popleft() for _ in words if requested]
             if due != list(words):
                 found += f", {len(words)} beats"
                 golden = f"{due[0]:#x}, up to {due[-1]:#x}" if due else "no read"
-                yield Reading(cycle, _AR[2], found, golden, Unit.READ_PORT), "reading a source"
+                yield (
+                    Reading(cycle, _AR[2], found, golden, TracedUnit.READ_PORT),
+                    "reading a source",
+                )
 
     def writes(self, cycle: int, state: State, *, of_l2: bool) -> Iterator[list[Finding]]:
         """For each beat, its wrong bytes."""
@@ -96,4 +99,7 @@ class TracedBus:
             found = "x" if isinstance(byte, Verbatim) else f"{byte:#04x}"
             if found != golden:
                 name = f"{signal}[{8 * at + 7}:{8 * at}]"
-                yield Reading(cycle, name, found, golden, Unit.RESULT_DMA), f"address {address:#x}"
+                yield (
+                    Reading(cycle, name, found, golden, TracedUnit.RESULT_DMA),
+                    f"address {address:#x}",
+                )

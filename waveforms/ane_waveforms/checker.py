@@ -11,7 +11,7 @@ from ane_golden.regmap.phase import Phase
 from ane_waveforms import descriptors
 from ane_waveforms.bus import TracedBus
 from ane_waveforms.expected import Expectation
-from ane_waveforms.findings import CheckedStep, Element, Reading, Unit
+from ane_waveforms.findings import CheckedStep, Element, Reading, TracedUnit
 from ane_waveforms.outputs import Output, Outputs
 from ane_waveforms.passes import TaskPass
 from ane_waveforms.replay import Replay
@@ -37,7 +37,7 @@ class Difference:
     core: int | None = None
     lane: int | None = None
     detail: str = ""
-    unit: Unit | None = None
+    unit: TracedUnit | None = None
     origin: str = ""
     """Where a wrong operand came from."""
 
@@ -133,7 +133,7 @@ class _Checker:
         if run is None:
             if phase != Phase.START:
                 found = show(phase, 4, Radix.PHASE)
-                self._note(Reading(cycle, "task.phase", found, "IDLE", Unit.CONTROLLER))
+                self._note(Reading(cycle, "task.phase", found, "IDLE", TracedUnit.CONTROLLER))
             return
         if ends:
             self._end_task(cycle, fault, run)
@@ -152,11 +152,13 @@ class _Checker:
         self._decoded = True
         self.verdict.compared["descriptors"] += 1
         found = show(state["task.address"], 32, Radix.HEX)
-        self._note(Reading(cycle, "task.address", found, f"{run.address:#x}", Unit.CONTROLLER))
+        self._note(
+            Reading(cycle, "task.address", found, f"{run.address:#x}", TracedUnit.CONTROLLER)
+        )
         for signal, golden in descriptors.signals_of(self._replay.registers):
             if signal in state and not same(state[signal], golden):
                 found = show(state[signal], 32, Radix.UINT)
-                self._note(Reading(cycle, signal, found, f"{golden}", Unit.DECODER))
+                self._note(Reading(cycle, signal, found, f"{golden}", TracedUnit.DECODER))
 
     def _check_bus(self, cycle: int, state: State, bus: TracedBus, run: TaskRun) -> None:
         for reading, detail in bus.bursts(cycle, state):
@@ -250,7 +252,7 @@ class _Checker:
 
 def _is_bare_read(found: Difference) -> bool:
     """A wrong address is seen at once, and the element that it spoils only when that drains."""
-    return found.element is None and found.unit in (Unit.SOURCE_DMA, Unit.OPERAND_DMA)
+    return found.element is None and found.unit in (TracedUnit.SOURCE_DMA, TracedUnit.OPERAND_DMA)
 
 
 def _wrong(step: CheckedStep | None) -> list[Reading]:

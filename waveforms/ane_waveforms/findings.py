@@ -9,7 +9,7 @@ Element = tuple[int, int, int, int]
 """Group, channel, row and column."""
 
 
-class Unit(StrEnum):
+class TracedUnit(StrEnum):
     CONTROLLER = "controller"
     DECODER = "descriptor decoder"
     READ_PORT = "read port"
@@ -52,7 +52,7 @@ class Reading:
     signal: str
     hardware: str
     golden: str
-    unit: Unit | None = field(default=None, compare=False)
+    unit: TracedUnit | None = field(default=None, compare=False)
 
     @property
     def differs(self) -> bool:

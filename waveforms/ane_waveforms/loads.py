@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ane_golden.checks import ADDRESS_SPACE
 from ane_golden.regmap.modes import L2_RING_BYTES
-from ane_waveforms.findings import Element, Reading, Unit
+from ane_waveforms.findings import Element, Reading, TracedUnit
 from ane_waveforms.sources import Source
 from ane_waveforms.trace import State, Trace
 
@@ -16,7 +16,7 @@ _LOAD = tuple(f"source.{name}" for name in ("load", "tensor", *_AT, "words", "po
 _WRITES = tuple(f"source.{name}" for name in ("write", "word", "data", "loaded"))
 _PORTS = [
     (f"{dma}.{valid}", f"{dma}.{address}", unit, in_l2)
-    for dma, unit in (("source", Unit.SOURCE_DMA), ("operand", Unit.OPERAND_DMA))
+    for dma, unit in (("source", TracedUnit.SOURCE_DMA), ("operand", TracedUnit.OPERAND_DMA))
     for valid, address, in_l2 in (("request", "address", False), ("l2_read", "l2_address", True))
 ]
 
@@ -62,7 +62,7 @@ class Loads:
     ) -> None:
         self._sources, self._joined = sources, joined
         self._bus, self._l2_bytes = trace.engine().bus_bytes, l2_bytes
-        self._unread: dict[tuple[Unit, bool], deque[Load]] = {p[2:]: deque() for p in _PORTS}
+        self._unread: dict[tuple[TracedUnit, bool], deque[Load]] = {p[2:]: deque() for p in _PORTS}
         self._windows: deque[list[Load]] = deque([[]])
         self._listed = 0
         self._done: deque[Load] = deque(maxlen=_REMEMBERED)
@@ -86,7 +86,7 @@ class Loads:
             number, length, *at = (state[f"drain.{name}"] for name in ("number", "length", *_AT))
             for source in self._joined:
                 load = Load(number, source, source.index(at), length, 1, None)
-                self._unread[Unit.OPERAND_DMA, source.tensor.in_l2].append(load)
+                self._unread[TracedUnit.OPERAND_DMA, source.tensor.in_l2].append(load)
         for valid, address, unit, in_l2 in _PORTS:
             if state[valid]:
                 yield self._read(cycle, address, state[address], unit, in_l2)
@@ -102,11 +102,11 @@ class Loads:
         source = self._sources[number] if number < len(self._sources) else None
         if words and (source is None or not source.has(source.index(at))):
             found = f"high for {at} of tensor {number}"
-            yield Reading(cycle, "source.load", found, "within a source", Unit.ALLOCATOR), ""
+            yield Reading(cycle, "source.load", found, "within a source", TracedUnit.ALLOCATOR), ""
         elif words and source:
             count = 1 if source.scattered else words * self._bus // source.element_bytes
             load = Load(self._listed, source, source.index(at), count, words, position)
-            self._unread[Unit.SOURCE_DMA, source.tensor.in_l2].append(load)
+            self._unread[TracedUnit.SOURCE_DMA, source.tensor.in_l2].append(load)
             if self._has_data:
                 self._windows[-1].append(load)
         self._listed += last
@@ -114,7 +114,7 @@ class Loads:
             self._windows.append([])
 
     def _read(
-        self, cycle: int, signal: str, address: int, unit: Unit, in_l2: bool
+        self, cycle: int, signal: str, address: int, unit: TracedUnit, in_l2: bool
     ) -> tuple[Reading, str]:
         """DRAM is asked once for a load's words, and L2 for each."""
         if not (waiting := self._unread[unit, in_l2]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ane_golden import Format
 from ane_golden.fp16 import operand as half_value
 from ane_golden.fp16 import to_bits
-from ane_waveforms.findings import CheckedStep, Reading, SignalSample, Unit, known
+from ane_waveforms.findings import CheckedStep, Reading, SignalSample, TracedUnit, known
 from ane_waveforms.gathers import Gathered
 from ane_waveforms.loads import Load, Loads
 from ane_waveforms.sources import SourceOperand
@@ -23,7 +23,7 @@ def gathered_step(
     if gathered is not None:
         sample = SignalSample(gathered.cycle, f"gather.element{lane}", gathered.elements[lane])
         value = element_value(sample.bits, wide=operand.source.tensor.format == Format.FP16)
-        return operand_step(operand, sample, value, loads, gathered.window, Unit.GATHER)
+        return operand_step(operand, sample, value, loads, gathered.window, TracedUnit.GATHER)
     step = CheckedStep(operand.label, half_text(operand.value), None, operand.address)
     if activation is None or not activation.differs or activation.hardware == "x":
         return step
@@ -37,7 +37,7 @@ def operand_step(
     value: float,
     loads: Loads | None,
     number: int,
-    unit: Unit,
+    unit: TracedUnit,
 ) -> CheckedStep:
     """`sample` holds `value`, from load `number`. If that was right, `unit` is to blame."""
     golden = half_text(operand.value)

@@ -8,7 +8,7 @@ from ane_golden.fp16 import extended, operand, round_fp16, to_bits
 from ane_golden.regmap.modes import FinalFunction, Nonlinear, OpMode
 from ane_waveforms import planar_steps, values
 from ane_waveforms.expected import Expectation
-from ane_waveforms.findings import CheckedStep, Reading, Unit, half_with_bits, known
+from ane_waveforms.findings import CheckedStep, Reading, TracedUnit, half_with_bits, known
 from ane_waveforms.loads import Loads
 from ane_waveforms.operands import gathered_step, operand_step
 from ane_waveforms.outputs import Output
@@ -57,7 +57,9 @@ class Path:
         if not output.is_term:
             yield from self._result()
 
-    def _stage(self, name: str, what: str, golden: str, hardware: str, unit: Unit) -> CheckedStep:
+    def _stage(
+        self, name: str, what: str, golden: str, hardware: str, unit: TracedUnit
+    ) -> CheckedStep:
         """A unit is blamed only if the trace has the value that went into it."""
         sample, seen, self._seen = self._output.stages[name], self._seen, True
         found = known(hardware, sample.bits)
@@ -69,7 +71,7 @@ class Path:
         if self._explained:
             yield CheckedStep(what, golden)
 
-    def _half(self, name: str, what: str, bits: int, unit: Unit) -> Iterator[CheckedStep]:
+    def _half(self, name: str, what: str, bits: int, unit: TracedUnit) -> Iterator[CheckedStep]:
         if sample := self._output.stages.get(name):
             yield self._stage(name, what, half_with_bits(bits), half_with_bits(sample.bits), unit)
         else:
@@ -84,7 +86,7 @@ class Path:
         whole = bool(taps) and taps[0].first
         if whole and len(taps) != len(operands):
             counts = f"{len(taps)} taps", f"{len(operands)} taps"
-            reading = Reading(taps[-1].cycle, "pool.in.last", *counts, Unit.SEQUENCER)
+            reading = Reading(taps[-1].cycle, "pool.in.last", *counts, TracedUnit.SEQUENCER)
             yield CheckedStep("the window", counts[1], reading)
             return
         unseen = [None] * (len(operands) - len(taps))
@@ -95,7 +97,7 @@ class Path:
         if sample := output.stages.get(name):
             wide = operands[0].source.tensor.format == Format.FP16
             found = half_text(values.element_value(sample.bits, wide=wide))
-            yield self._stage(name, what, golden, found, Unit.POOL)
+            yield self._stage(name, what, golden, found, TracedUnit.POOL)
         elif len(operands) > 1:
             yield from self._untraced(what, golden)
 
@@ -106,11 +108,11 @@ class Path:
             yield from self._without_lanes(part, source)
         readout = int(expected.readouts[element])
         scaled = "times the scale" if task.accumulates else "times PostScale"
-        yield from self._half("readout.value", f"readout: {scaled}", readout, Unit.READOUT)
+        yield from self._half("readout.value", f"readout: {scaled}", readout, TracedUnit.READOUT)
         if task.has_table:
             yield from self._lookup(readout)
         what = {Nonlinear.RELU: "ReLU", Nonlinear.TABLE: "the table's value"}
-        unit = Unit.INTERPOLATOR if task.has_table else Unit.ACTIVATION
+        unit = TracedUnit.INTERPOLATOR if task.has_table else TracedUnit.ACTIVATION
         if task.nonlinear_mode or "activation.value" in self._output.stages:
             name = what.get(Nonlinear(task.nonlinear_mode), "no activation")
             yield from self._half(
@@ -137,7 +139,7 @@ class Path:
         mantissa, exponent, infinite = (stages[f"combiner.{name}"].bits for name in _COMBINED)
         found = math.ldexp(values.signed(mantissa, 32), values.signed(exponent, 7))
         found = (-math.inf, math.inf)[infinite == 1] if infinite else found
-        yield self._stage("combiner.mantissa", what, golden, f"{found:.9g}", Unit.COMBINER)
+        yield self._stage("combiner.mantissa", what, golden, f"{found:.9g}", TracedUnit.COMBINER)
 
     def _lookup(self, x: int) -> Iterator[CheckedStep]:
         stages = self._output.stages
@@ -149,12 +151,14 @@ class Path:
                 yield CheckedStep("the table's segment", golden)
             return
         found = values.segment_text(stages["table.segment"].bits)
-        yield self._stage("table.segment", "the table's segment", golden, found, Unit.INTERPOLATOR)
+        yield self._stage(
+            "table.segment", "the table's segment", golden, found, TracedUnit.INTERPOLATOR
+        )
         if fraction is not None:
             whole = 2**values.TABLE_FRACTION_BITS
             found = f"{stages['table.fraction'].bits / whole:.9g}"
             what, golden = "the way along it", f"{int(fraction * whole) / whole:.9g}"
-            yield self._stage("table.fraction", what, golden, found, Unit.INTERPOLATOR)
+            yield self._stage("table.fraction", what, golden, found, TracedUnit.INTERPOLATOR)
 
     def _planar(self, part: TaskRun) -> Iterator[CheckedStep]:
         task, element, stages = part.task, self._element, self._output.stages
@@ -177,7 +181,7 @@ class Path:
             yield from pooled
             if sample := stages.get(f"planar.in.{name}"):
                 found = half_text(values.operand_value(sample.bits))
-                step = self._stage(f"planar.in.{name}", name, golden, found, Unit.FINISHER)
+                step = self._stage(f"planar.in.{name}", name, golden, found, TracedUnit.FINISHER)
                 if source.tensor.chained or (step.differs and not any(s.differs for s in pooled)):
                     yield step
             else:
@@ -189,14 +193,14 @@ class Path:
         if self._explained:
             yield from planar_steps.elementwise_steps(task, operands)
         bits = int(self._expected.planar_results[element])
-        yield from self._half("planar.out.value", "planar result", bits, Unit.PLANAR)
+        yield from self._half("planar.out.value", "planar result", bits, TracedUnit.PLANAR)
 
     def _joined(self, wanted: SourceOperand, name: str) -> Iterator[CheckedStep]:
         """The other source of a chained pair, which comes straight to the planar unit."""
         if sample := self._output.stages.get(name):
             value = values.operand_value(sample.bits)
             number = self._output.number
-            yield operand_step(wanted, sample, value, self._loads, number, Unit.OPERAND_DMA)
+            yield operand_step(wanted, sample, value, self._loads, number, TracedUnit.OPERAND_DMA)
         elif self._explained:
             yield CheckedStep(wanted.label, half_text(wanted.value), None, wanted.address)
 
@@ -209,7 +213,7 @@ class Path:
             text = values.term_text(found)
             if text == golden and found != term:
                 text += f" {found - term:+} in the last place"
-            yield self._stage("reducer.in.value", what, golden, text, Unit.PLANAR)
+            yield self._stage("reducer.in.value", what, golden, text, TracedUnit.PLANAR)
         else:
             yield from self._untraced(what, golden)
 
@@ -221,7 +225,7 @@ class Path:
             yield from planar_steps.final_steps(part.task, expected.terms(group, channel), a, b)
         bits = int(expected.planar_results[self._element])
         what = _FUNCTIONS[FinalFunction(part.task.final_function)]
-        yield from self._half("reducer.out.value", what, bits, Unit.REDUCER)
+        yield from self._half("reducer.out.value", what, bits, TracedUnit.REDUCER)
 
     def _result(self) -> Iterator[CheckedStep]:
         run, sample = self._expected.run, self._output.stages.get("result.value")
@@ -234,4 +238,4 @@ class Path:
             byte = values.bit_field(sample.bits, 0, 8)
             golden = str(stored)
             found = str(values.signed(byte, 8) if format == Format.INT8 else byte)
-        yield self._stage("result.value", "the result", golden, found, Unit.QUANTISER)
+        yield self._stage("result.value", "the result", golden, found, TracedUnit.QUANTISER)

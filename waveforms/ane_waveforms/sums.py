@@ -8,7 +8,7 @@ from ane_golden import Task, TaskRun, mac
 from ane_golden.coefficients import stored_taps
 from ane_golden.cores import Term
 from ane_waveforms import values
-from ane_waveforms.findings import CheckedStep, Element, Reading, Unit, known
+from ane_waveforms.findings import CheckedStep, Element, Reading, TracedUnit, known
 from ane_waveforms.lanes import LaneStep
 from ane_waveforms.loads import Loads
 from ane_waveforms.operands import gathered_step
@@ -69,7 +69,9 @@ class Sum:
         for index, step in enumerate(steps, start):
             if index == len(matched) or (step.last and index < len(matched) - 1):
                 counts = f"{start + len(steps)} terms", f"{len(matched)} terms"
-                reading = Reading(step.cycle, f"core{step.core}.last", *counts, Unit.SEQUENCER)
+                reading = Reading(
+                    step.cycle, f"core{step.core}.last", *counts, TracedUnit.SEQUENCER
+                )
                 yield TermReadings(index, "length", {"sum": reading})
                 return
             yield self._term(index, step, matched[index])
@@ -97,7 +99,7 @@ class Sum:
             wanted = tap_operand(self.run.task, self.source, self.output.element, term.position)
             operand = gathered_step(wanted, step.gathered, self.output.lane, self.loads, activation)
             if operand.reading and not operand.differs:
-                readings["activation"] = replace(activation, unit=Unit.GATHER)
+                readings["activation"] = replace(activation, unit=TracedUnit.GATHER)
         return TermReadings(index, "c{} y{} x{}".format(*term.position), readings, operand)
 
     def _readings(self, step: LaneStep, term: Term) -> dict[str, Reading]:
@@ -109,7 +111,7 @@ class Sum:
 
         bits, saturated = step.sums[at], step.saturations[at]
         total = (-math.inf, math.inf)[saturated == 1] if saturated else values.signed(bits, 32)
-        adder = Unit.ACCUMULATOR if step.products else Unit.LANE
+        adder = TracedUnit.ACCUMULATOR if step.products else TracedUnit.LANE
         starts = integer and term.origin == "bias"
         summed = Reading(
             step.cycle + self.latency + 1,
@@ -135,7 +137,7 @@ class Sum:
                 f"{core}.weight{step.mac}",
                 known(values.half_text(weight), step.weight),
                 values.half_text(term.weight),
-                Unit.KERNEL_PATH,
+                TracedUnit.KERNEL_PATH,
             ),
         }
         if step.products:
@@ -146,7 +148,7 @@ class Sum:
                 f"{lane}.product{step.mac}",
                 _TOO_LARGE if step.overflows[at] else found,
                 _TOO_LARGE if abs(term.aligned) >= mac.LIMIT else steps_text(term.aligned),
-                Unit.LANE,
+                TracedUnit.LANE,
             )
         return readings | {"sum": summed}
 

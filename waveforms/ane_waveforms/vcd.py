@@ -43,7 +43,7 @@ def _import_vcdvcd() -> Any:
 
 
 @dataclass(frozen=True)
-class Variable:
+class VcdVariable:
     name: str
     width: int
     code: str
@@ -59,7 +59,7 @@ class Vcd:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.version = self.timescale = ""
-        self.variables: list[Variable] = []
+        self.variables: list[VcdVariable] = []
         self.cut_short = False
         self.damage: tuple[int, str] | None = None
         self._widths: dict[str, int] = {}
@@ -88,7 +88,7 @@ class Vcd:
 
     def _declare(self, header: str) -> None:
         scopes: list[str] = []
-        declared: list[Variable] = []
+        declared: list[VcdVariable] = []
         in_comment = False
         for command in _COMMAND.finditer(header):
             keyword, words = command[1], command[2].split()
@@ -110,7 +110,7 @@ class Vcd:
                 if int(words[1]) > MAX_WIDTH:
                     raise LimitError(f"{self.path}: {words[3]} is over {MAX_WIDTH:,} bits wide")
                 name = ".".join([*filter(None, scopes), "".join(words[3:])])
-                declared.append(Variable(name, max(int(words[1]), 1), words[2]))
+                declared.append(VcdVariable(name, max(int(words[1]), 1), words[2]))
                 self._widths[words[2]] = int(words[1])
         # Slices of one bus keep their ranges, which are all that tells them apart.
         slices = Counter(_RANGE.sub("", name) for name in {v.name for v in declared})

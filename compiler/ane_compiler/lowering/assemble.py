@@ -13,7 +13,7 @@ from ane_compiler.graph.activations import RELU
 from ane_compiler.graph.nodes import FP16_TINY
 from ane_compiler.lowering.lower import Lowered
 from ane_compiler.lowering.memory import plan_memory
-from ane_compiler.lowering.steps import CoreWork, Operand, PlanarWork, Step
+from ane_compiler.lowering.steps import Operand, PlanarWork, Step, TypeZeroWork
 from ane_compiler.lowering.tables import table_for
 from ane_compiler.lowering.views import Buffer, Use, View
 from ane_golden import Format, InputError, Program, Tensor
@@ -86,12 +86,12 @@ def _encode(builder: Builder, step: Step, addresses: Mapping[Buffer, Address]) -
     work = step.work
     first = tensor(step.sources[0], work.source_zero_point)
     result = tensor(step.result, work.result_zero_point)
-    if isinstance(work, CoreWork) and work.planar:
+    if isinstance(work, TypeZeroWork) and work.planar:
         relu = work.activation == RELU
         builder.pool(
             first, result, work.kernel, stride=work.strides, padding=work.padding, relu=relu
         )
-    elif isinstance(work, CoreWork):
+    elif isinstance(work, TypeZeroWork):
         _encode_cores(builder, step, work, (first, result), addresses)
     else:
         second = tensor(step.sources[1]) if len(step.sources) > 1 else None
@@ -101,7 +101,7 @@ def _encode(builder: Builder, step: Step, addresses: Mapping[Buffer, Address]) -
 def _encode_cores(
     builder: Builder,
     step: Step,
-    work: CoreWork,
+    work: TypeZeroWork,
     tensors: tuple[Tensor, Tensor],
     addresses: Mapping[Buffer, Address],
 ) -> None:
@@ -143,7 +143,7 @@ def _encode_cores(
         builder.sum(*tensors, work.kernel, inputs=inputs, **options)
 
 
-def _suits_a_palette(work: CoreWork, weights: NDArray[Any]) -> bool:
+def _suits_a_palette(work: TypeZeroWork, weights: NDArray[Any]) -> bool:
     """Weights of 16 values take a quarter of the room. A strided kernel is better off sparse."""
     if weights.dtype.kind != "f" or work.strides != (1, 1) or weights.size < _FEW_WEIGHTS:
         return False
@@ -152,7 +152,7 @@ def _suits_a_palette(work: CoreWork, weights: NDArray[Any]) -> bool:
     return all(len(np.unique(sample)) <= 1 << PALETTE_INDEX_BITS for sample in samples)
 
 
-def _split_scale(work: CoreWork) -> tuple[float, int]:
+def _split_scale(work: TypeZeroWork) -> tuple[float, int]:
     """PostScale and PostRightShift, such that no FP16 scale is subnormal."""
     size = abs(work.scale)
     if not size or (work.channel_scales is None and size >= FP16_TINY):

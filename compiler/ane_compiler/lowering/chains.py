@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from itertools import pairwise
 
 from ane_compiler.graph.nodes import REAL
-from ane_compiler.lowering.steps import CoreWork, PlanarWork, Step
+from ane_compiler.lowering.steps import PlanarWork, Step, TypeZeroWork
 from ane_compiler.lowering.views import Buffer, Use
 from ane_golden.regmap.modes import OpMode
 
@@ -21,7 +21,7 @@ def chain_gates(steps: Sequence[Step], probed: Container[Buffer]) -> None:
 
 
 def _copies_whole(step: Step) -> bool:
-    copies = isinstance(step.work, CoreWork) and step.work.mode is OpMode.COPY
+    copies = isinstance(step.work, TypeZeroWork) and step.work.mode is OpMode.COPY
     plain = step.result.buffer.dtype == REAL and not step.result.transposed
     return copies and plain and step.shape == step.result.shape
 

@@ -19,7 +19,7 @@ from ane_compiler.lowering import costs
 from ane_compiler.lowering.copies import copy, layouts, rearranged
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
 from ane_compiler.lowering.readout import finish_cores
-from ane_compiler.lowering.steps import COPY, ComputedKernel, CoreWork, Operand
+from ane_compiler.lowering.steps import COPY, ComputedKernel, Operand, TypeZeroWork
 from ane_compiler.lowering.views import ALIGNMENT, Use, View, allocate, pack
 from ane_compiler.lowering.windows import emit_window, operand
 from ane_golden.regmap.modes import INTERLEAVES, LOGICAL_CORES, MAX_CHUNK_CHANNELS, OpMode
@@ -45,7 +45,7 @@ def lower_matmul(e: Emitter, node: Node, sources: list[View], target: View | Non
             rows = partial(View.slice, axis=rank - 2, start=start, count=count)
             piece = rearranged(e, matrix, rows, [rank - 2])
             blocks = _write_blocks(e, piece, groups, size, 2.0**node.shift)
-            work = CoreWork(OpMode.CONVOLUTION, computed=blocks, scale=2.0**-node.shift)
+            work = TypeZeroWork(OpMode.CONVOLUTION, computed=blocks, scale=2.0**-node.shift)
             part = need(y.slice(1, start, count))
             emit_window(e, finish_cores(node, work), x, part, "product with a computed kernel")
         return result

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ane_compiler.graph.activations import RELU
 from ane_compiler.graph.nodes import Node
 from ane_compiler.lowering import limits
-from ane_compiler.lowering.steps import CoreWork, PlanarWork
+from ane_compiler.lowering.steps import PlanarWork, TypeZeroWork
 from ane_compiler.lowering.tables import table_for
 
 
@@ -14,7 +14,7 @@ def _quantizing(node: Node) -> tuple[float, int]:
     return (1 / quantization.step, quantization.zero_point) if quantization else (1.0, 0)
 
 
-def finish_cores(node: Node, work: CoreWork) -> CoreWork:
+def finish_cores(node: Node, work: TypeZeroWork) -> TypeZeroWork:
     activation = work.activation or node.activation
     scale, (gain, zero_point) = work.scale * node.scale, _quantizing(node)
     if activation in (None, RELU):

@@ -13,7 +13,7 @@ from ane_compiler.lowering.copies import layouts, longest_axes, relayout
 from ane_compiler.lowering.elementwise import BINARY, binary, channel_gains, unary
 from ane_compiler.lowering.emitter import Emitter, need
 from ane_compiler.lowering.nests import Walk
-from ane_compiler.lowering.steps import COPY, CoreWork, PlanarWork
+from ane_compiler.lowering.steps import COPY, PlanarWork, TypeZeroWork
 from ane_compiler.lowering.views import View, allocate, allocate_like
 from ane_golden.regmap.modes import FinalFunction, OpMode, PlanarOp, Reduction, SecondOperand
 
@@ -39,13 +39,13 @@ def _reduce(
     e: Emitter,
     x: View,
     axes: Sequence[int],
-    works: tuple[PlanarWork, CoreWork | None],
+    works: tuple[PlanarWork, TypeZeroWork | None],
     target: View | None,
     role: str,
 ) -> View:
     """Over a plane on the planar engine, or over channels on the cores: whichever is cheaper."""
 
-    def attempt(get: Callable[[], View], work: PlanarWork | CoreWork, walk: Walk) -> View:
+    def attempt(get: Callable[[], View], work: PlanarWork | TypeZeroWork, walk: Walk) -> View:
         source = get()
         return e.walk(work, [source], target or _reduced(x, axes, source.dense_axis), role, walk)
 
@@ -59,9 +59,9 @@ def _reduce(
     return e.cheapest(attempts)
 
 
-def _maximum(scale: float = 1.0) -> tuple[PlanarWork, CoreWork]:
+def _maximum(scale: float = 1.0) -> tuple[PlanarWork, TypeZeroWork]:
     planar = PlanarWork(reduction=Reduction.MAXIMUM, final_scale=scale)
-    return planar, CoreWork(OpMode.MAXIMUM, scale=scale)
+    return planar, TypeZeroWork(OpMode.MAXIMUM, scale=scale)
 
 
 def lower_reduce(e: Emitter, node: Node, op: ops.Reduce, x: View, target: View | None) -> View:
@@ -69,7 +69,7 @@ def lower_reduce(e: Emitter, node: Node, op: ops.Reduce, x: View, target: View |
         return _reduce(e, x, op.axes, _maximum(node.scale), target, "maximum")
     scale = node.scale * (node.output.size / x.size if op.kind == "mean" else 1)
     short = node.output.size > _FEW_OUTPUTS and x.size <= _MANY_TERMS * node.output.size
-    cores = CoreWork(OpMode.CONVOLUTION, scale=scale) if short else None
+    cores = TypeZeroWork(OpMode.CONVOLUTION, scale=scale) if short else None
     return _reduce(e, x, op.axes, (replace(_SUM, final_scale=scale), cores), target, op.kind)
 
 
@@ -105,7 +105,7 @@ def lower_softmax(e: Emitter, op: ops.Softmax, x: View, target: View | None) -> 
         least_sum = FP16_TINY
     inverse_sum = (
         replace(_SUM, epsilon=least_sum, final_function=FinalFunction.RECIPROCAL),
-        CoreWork(OpMode.CONVOLUTION, acc_bias=least_sum, activation=RECIPROCAL)
+        TypeZeroWork(OpMode.CONVOLUTION, acc_bias=least_sum, activation=RECIPROCAL)
         if on_cores
         else None,
     )

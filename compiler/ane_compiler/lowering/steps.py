@@ -32,7 +32,7 @@ class ComputedKernel:
 
 
 @dataclass(frozen=True, eq=False)
-class CoreWork:
+class TypeZeroWork:
     """A type-0 task. With neither `weights` nor `computed`, every weight is 1."""
 
     mode: OpMode
@@ -77,8 +77,8 @@ class PlanarWork:
     result_zero_point: int = 0
 
 
-Work = CoreWork | PlanarWork
-COPY = CoreWork(OpMode.COPY, unicast=True)
+Work = TypeZeroWork | PlanarWork
+COPY = TypeZeroWork(OpMode.COPY, unicast=True)
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,6 @@ class Step:
 
     @property
     def buffers(self) -> list[Buffer]:
-        kernel = self.work.computed if isinstance(self.work, CoreWork) else None
+        kernel = self.work.computed if isinstance(self.work, TypeZeroWork) else None
         operands = (*self.sources, self.result)
         return [operand.buffer for operand in operands] + ([kernel.buffer] if kernel else [])

@@ -17,7 +17,7 @@ from ane_compiler.lowering import costs, limits
 from ane_compiler.lowering.copies import layouts
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
 from ane_compiler.lowering.readout import finish_cores
-from ane_compiler.lowering.steps import COPY, CoreWork, Operand
+from ane_compiler.lowering.steps import COPY, Operand, TypeZeroWork
 from ane_compiler.lowering.views import ALIGNMENT, View, allocate
 from ane_golden.regmap.modes import OpMode
 
@@ -42,7 +42,7 @@ def operand(view: View) -> Operand:
     return Operand(view.buffer, view.offset, shape, (group, plane, row), transposed)
 
 
-def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None:
+def emit_window(e: Emitter, work: TypeZeroWork, x: View, y: View, role: str) -> None:
     source, result = operand(x), operand(y)
     reading = costs.reading(x.shape, x.item, source.transposed)
     writing = costs.writing(y.shape, y.item, result.transposed)
@@ -60,7 +60,7 @@ def emit_window(e: Emitter, work: CoreWork, x: View, y: View, role: str) -> None
 def lower_conv(e: Emitter, node: Node, op: ops.Conv, x: View, target: View | None) -> View:
     depthwise = op.groups > 1 and op.groups == node.output.shape[1]
     groups = 1 if depthwise else op.groups
-    work = CoreWork(OpMode.CONVOLUTION, unicast=depthwise, edges=op.edges, spread=op.spread)
+    work = TypeZeroWork(OpMode.CONVOLUTION, unicast=depthwise, edges=op.edges, spread=op.spread)
     work = _window(work, op.kernel, op.strides, op.pads)
     work = finish_cores(node, _with_coefficients(work, node, op, groups))
     role = f"{'depthwise ' * depthwise}conv {op.kernel[0]}x{op.kernel[1]}"
@@ -100,7 +100,7 @@ def lower_pool(
         mode = OpMode.MAXIMUM if op.kind == "max" else OpMode.CONVOLUTION
         # Apple takes maxima on the planar engine, which has no table and only a plain scale.
         simple = node.scale == 1 and node.activation in (None, RELU) and not node.quantization
-        work = CoreWork(mode, unicast=True, planar=op.kind == "max" and simple)
+        work = TypeZeroWork(mode, unicast=True, planar=op.kind == "max" and simple)
         work = _window(work, op.kernel, op.strides, op.pads)
         role = f"{'max' if op.kind == 'max' else 'average'} pool {op.kernel[0]}x{op.kernel[1]}"
 
@@ -113,14 +113,14 @@ def lower_pool(
 
 
 def _window(
-    work: CoreWork, kernel: tuple[int, int], strides: tuple[int, int], pads: ops.Pads
-) -> CoreWork:
+    work: TypeZeroWork, kernel: tuple[int, int], strides: tuple[int, int], pads: ops.Pads
+) -> TypeZeroWork:
     limits.require("its kernel size", max(kernel), limits.KERNEL, "chain smaller kernels")
     limits.require("its padding", max(pads[:2]), limits.PADDING, "Concat the zeros instead")
     return replace(work, kernel=kernel, strides=strides, padding=(pads[0], pads[1]))
 
 
-def _with_coefficients(work: CoreWork, node: Node, op: ops.Conv, groups: int) -> CoreWork:
+def _with_coefficients(work: TypeZeroWork, node: Node, op: ops.Conv, groups: int) -> TypeZeroWork:
     def by_group(values: NDArray[Any]) -> NDArray[Any]:
         return values.reshape(groups, -1, *values.shape[1:])
 

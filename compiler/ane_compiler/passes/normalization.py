@@ -9,14 +9,14 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.activations import RECIPROCAL
 from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import FP16_MAX, Graph, GraphTensor, Node
-from ane_compiler.passes.products import Centred, Moment, Product, Products
+from ane_compiler.passes.products import Centred, Factorisation, Moment, Product
 
 _LOWEST_FLOOR = FP16_MAX**-2
 """Under this mean square the factor overflows anyway, so a floor there changes nothing."""
 
 
 def recognise_norms(graph: Graph) -> None:
-    products = Products(graph)
+    products = Factorisation(graph)
     for node in graph:
         if nodes := _whole_norm(node, products.learn(node)):
             graph.replace(node, nodes)

@@ -80,7 +80,7 @@ class Product:
         return replace(self, powers={moment: power}, offset=np.zeros(()))
 
 
-class Products:
+class Factorisation:
     """Call `learn` on the nodes in order. A tensor that is no such product is its own factor."""
 
     def __init__(self, graph: Graph) -> None:

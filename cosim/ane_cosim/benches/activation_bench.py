@@ -31,7 +31,7 @@ _SAMPLE_SIZES = {"icarus": 1000, "amaranth": 300}
 """These simulators would take minutes for each table, so they get a random sample."""
 
 
-class _Bench:
+class _TableBench:
     def __init__(
         self, pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
     ):
@@ -56,23 +56,23 @@ class _Bench:
 @pytest.fixture
 def bench(
     pool: SimulatorPool, settings: Settings, rng: np.random.Generator, tally: Tally
-) -> _Bench:
-    return _Bench(pool, settings, rng, tally)
+) -> _TableBench:
+    return _TableBench(pool, settings, rng, tally)
 
 
 @pytest.mark.parametrize("name", [None, "relu"])
-def test_activation_without_table(name: str | None, bench: _Bench) -> None:
+def test_activation_without_table(name: str | None, bench: _TableBench) -> None:
     bench.check(name)
 
 
 @pytest.mark.parametrize("name", tables.NAMED)
-def test_activation(name: str, bench: _Bench) -> None:
+def test_activation(name: str, bench: _TableBench) -> None:
     # Without its input scale, so that the table itself meets every input.
     bench.check(Table(tables.NAMED[name]().data))
 
 
 @pytest.mark.parametrize("index", range(_RANDOM_TABLES))
-def test_activation_of_any_words(index: int, bench: _Bench, rng: np.random.Generator) -> None:
+def test_activation_of_any_words(index: int, bench: _TableBench, rng: np.random.Generator) -> None:
     bench.check(random_table(rng))
 
 
@@ -82,7 +82,7 @@ def test_activation_of_any_words(index: int, bench: _Bench, rng: np.random.Gener
     ids=[shape.name.lower() for shape in TABLE_KS],
 )
 def test_activation_of_each_shape(
-    shape: TableShape, k: int, bench: _Bench, rng: np.random.Generator
+    shape: TableShape, k: int, bench: _TableBench, rng: np.random.Generator
 ) -> None:
     """Nothing is clamped, and a linear shape has its coarsest spacing, which is a negative k."""
     samples, (left, right) = rng.normal(size=TABLE_SEGMENTS + 1), rng.normal(size=(2, 2)).tolist()
@@ -90,7 +90,9 @@ def test_activation_of_each_shape(
 
 
 @pytest.mark.parametrize("shape", ["reciprocal", "exp2"])
-def test_activation_of_every_magnitude(shape: str, bench: _Bench, rng: np.random.Generator) -> None:
+def test_activation_of_every_magnitude(
+    shape: str, bench: _TableBench, rng: np.random.Generator
+) -> None:
     """These shapes scale their result, so they show even the sums of subnormal samples."""
     words = tables.NAMED[shape]().words.copy()
     lengths = np.arange(TABLE_SEGMENTS + 1) // 3
@@ -100,13 +102,13 @@ def test_activation_of_every_magnitude(shape: str, bench: _Bench, rng: np.random
 
 @corpus.needed
 @pytest.mark.parametrize("path", corpus.files("tables/*.bin"))
-def test_activation_of_apple(path: Path, bench: _Bench) -> None:
+def test_activation_of_apple(path: Path, bench: _TableBench) -> None:
     bench.check(Table(path.read_bytes()))
 
 
 @corpus.needed
 @pytest.mark.parametrize("name", ["sigmoid", "tanh"])
-def test_activation_as_an_m1_read_it(name: str, bench: _Bench) -> None:
+def test_activation_as_an_m1_read_it(name: str, bench: _TableBench) -> None:
     """Apple's table, and the readings that mlx-omarchy published."""
     path = corpus.FOLDER / "more" / f"m1_{name}.anec"
     with np.load(path.with_suffix(".npz")) as data:

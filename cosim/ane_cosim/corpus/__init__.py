@@ -2,12 +2,12 @@
 
 from ane_cosim.corpus.downloads import DOWNLOADS, Download, fetch, fetched
 from ane_cosim.corpus.references import Reference, program_files, reference_folder
-from ane_cosim.corpus.running import Outcome, run_corpus
+from ane_cosim.corpus.running import CorpusResult, run_corpus
 
 __all__ = [
     "DOWNLOADS",
+    "CorpusResult",
     "Download",
-    "Outcome",
     "Reference",
     "fetch",
     "fetched",

@@ -19,7 +19,7 @@ _MOST_SECONDS = 6 * 3600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class CorpusResult:
     """How one program went. `detail` says why it failed, or did not fit the engine."""
 
     name: str
@@ -37,7 +37,7 @@ def run_corpus(
     golden: bool = False,
     simulator: str | None = None,
     progress: Progress | None = None,
-) -> Iterator[Outcome]:
+) -> Iterator[CorpusResult]:
     """Run each file, compare it with the golden model and its reference, and yield how it went.
 
     Without `config`, the M1's programs run on the preset `m1` and the M4's on `m4`.
@@ -67,7 +67,7 @@ def run_corpus(
             except (InputError, MismatchError) as error:
                 detail = str(error)
             seconds = time.monotonic() - started
-            yield Outcome(
+            yield CorpusResult(
                 name=name,
                 verdict=verdict,
                 config=engine,

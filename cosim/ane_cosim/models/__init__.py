@@ -1,16 +1,16 @@
 """Running, checking and profiling what the compiler makes."""
 
 from ane_cosim.models.accuracy import TensorError
-from ane_cosim.models.comparison import AccuracyWarning, Comparison, compare
+from ane_cosim.models.comparison import AccuracyWarning, ReferenceComparison, compare
 from ane_cosim.models.profiling import Layer, Profile, profile
 from ane_cosim.models.running import OverflowWarning, run_model
 
 __all__ = [
     "AccuracyWarning",
-    "Comparison",
     "Layer",
     "OverflowWarning",
     "Profile",
+    "ReferenceComparison",
     "TensorError",
     "compare",
     "profile",

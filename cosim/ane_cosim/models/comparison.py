@@ -22,7 +22,7 @@ class AccuracyWarning(RuntimeWarning):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReferenceComparison:
     outputs: tuple[TensorError, ...]
     max_error: float
     first_stray: TensorError | None
@@ -46,7 +46,7 @@ def compare(
     outputs: Mapping[str, Array],
     *,
     max_error: float = DEFAULT_MAX_ERROR,
-) -> Comparison:
+) -> ReferenceComparison:
     """Compare `outputs`, which `run_model` gave for `inputs`, with the model's in onnxruntime.
 
     Past `max_error`, this gives an `AccuracyWarning`, having run the golden model again to find
@@ -58,7 +58,7 @@ def compare(
     measured = [measure(model.source, name, outputs[name], wanted[name], False) for name in wanted]
     worst = max(measured, key=lambda output: output.error, default=None)
     if worst is None or worst.error <= max_error:
-        return Comparison(tuple(measured), max_error, None)
+        return ReferenceComparison(tuple(measured), max_error, None)
     stray = _first_stray(model, inputs, worst, max_error)
     warnings.warn(
         f"output {worst.tensor!r} {describe(worst.error)}, past the limit of {100 * max_error:g}%. "
@@ -67,7 +67,7 @@ def compare(
         AccuracyWarning,
         2,
     )
-    return Comparison(tuple(measured), max_error, stray)
+    return ReferenceComparison(tuple(measured), max_error, stray)
 
 
 def describe(error: float) -> str:

@@ -12,7 +12,7 @@ from ane_cosim.tb import wires
 from ane_cosim.tb.decoded import Convolution
 from ane_cosim.tb.unit import Expected
 from ane_golden import Format, Task
-from ane_golden.coefficients import Block, blocks_of, channel_map
+from ane_golden.coefficients import CoreBlock, blocks_of, channel_map
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import SPARSE_CHANNEL_MULTIPLE, SPARSE_NARROW_MULTIPLE
 from ane_hdl.config import Config
@@ -66,7 +66,9 @@ class CoreWork:
         self.pixel, self.kernel = np.concatenate(places, axis=1)
         """Of each sum, in the order in which they are read."""
 
-    def _add_tile(self, block: Block, opening: list[int], pixels: Array, kernels: Array) -> None:
+    def _add_tile(
+        self, block: CoreBlock, opening: list[int], pixels: Array, kernels: Array
+    ) -> None:
         case, config = self.case, self._config
         task, integer = case.task, case.task.integer_mode
         # A chunk's kernels share their activations, but `decode` gives 0 where a weight is absent.
@@ -104,12 +106,12 @@ class CoreWork:
         return Expected(values, lambda at: f"the scale of kernel {kernel[at]}", wires.show_half)
 
 
-def _blocks(task: Task) -> Iterable[Block]:
+def _blocks(task: Task) -> Iterable[CoreBlock]:
     """A sum with no biases reads none, but its channels are dealt out in the same way."""
     if task.has_chunks:
         return blocks_of(task)
     return [
-        Block(core, 0, 0, range(task.groups), own) for core, own in enumerate(channel_map(task))
+        CoreBlock(core, 0, 0, range(task.groups), own) for core, own in enumerate(channel_map(task))
     ]
 
 

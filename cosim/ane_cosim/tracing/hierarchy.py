@@ -9,7 +9,7 @@ _INSTANCE = re.compile(r"^\s*(\w+)\s+(\w+)\s*\(", re.MULTILINE)
 _NAME = re.compile(r"(?<![.\w])\w+")
 
 
-class Hierarchy:
+class SignalPaths:
     def __init__(self, files: Mapping[str, str]) -> None:
         self._texts = dict(_MODULE.findall(_COMMENT.sub("", "\n".join(files.values()))))
         self._scopes: dict[str, tuple[dict[str, str], set[str]]] = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ane_cosim.driver import Request
 from ane_cosim.tracing import probes, verilog_monitor
-from ane_cosim.tracing.hierarchy import Hierarchy
+from ane_cosim.tracing.hierarchy import SignalPaths
 from ane_cosim.tracing.plan import BODY_FILE, Plan
 from ane_cosim.tracing.probe import Probe
 from ane_cosim.tracing.request import Tracing
@@ -45,7 +45,7 @@ class Recorder:
         self._absent |= {c for c, p in self.probes.items() if not all(map(exists, p.sources))}
 
     def instrument(self, modules: dict[str, str]) -> dict[str, str]:
-        hierarchy = Hierarchy(modules)
+        hierarchy = SignalPaths(modules)
         self.keep_only(partial(hierarchy.has, probes.ENGINE_MODULE))
         return verilog_monitor.instrument(modules, self.config, hierarchy)
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from ane_cosim.tracing import probes
-from ane_cosim.tracing.hierarchy import Hierarchy
+from ane_cosim.tracing.hierarchy import SignalPaths
 from ane_cosim.tracing.plan import (
     BODY_FILE,
     ENGINE_LETTER,
@@ -32,7 +32,7 @@ def plusargs(plan: Plan) -> list[str]:
     return [f"+trace_{name}={value:x}" for name, value in asdict(plan).items()]
 
 
-def instrument(modules: dict[str, str], config: Config, hierarchy: Hierarchy) -> dict[str, str]:
+def instrument(modules: dict[str, str], config: Config, hierarchy: SignalPaths) -> dict[str, str]:
     engine, core, array = probes.ENGINE_MODULE, probes.CORE_MODULE, probes.ARRAY_MODULE
     for name in (engine, core, array):
         if name not in modules:
@@ -120,7 +120,7 @@ def _blocks(samples: dict[str, str]) -> str:
     return "".join(f"    if ({wanted}) begin\n{text}    end\n" for wanted, text in samples.items())
 
 
-def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
+def _engine_monitor(config: Config, hierarchy: SignalPaths) -> str:
     every = probes.engine_probes(config)
     present = {
         index: probe
@@ -184,7 +184,7 @@ def _engine_monitor(config: Config, hierarchy: Hierarchy) -> str:
   end"""
 
 
-def _array_monitor(config: Config, hierarchy: Hierarchy) -> str:
+def _array_monitor(config: Config, hierarchy: SignalPaths) -> str:
     every = list(array_probes(config))
     samples: dict[str, str] = {}
     for index, probe in enumerate(every):

@@ -15,7 +15,7 @@ from ane_hdl.verilog.statements import Branches, Statement, Store, join_branches
 
 
 @dataclass(eq=False)
-class Child:
+class Submodule:
     module: str
     name: str
     parameters: dict[str, Any]
@@ -44,7 +44,7 @@ class Netlist:
         self.memories: dict[Variable, list[int]] = {}
         self.attributes: dict[Variable, dict[str, str]] = {}
         self.child_outputs: dict[Variable, None] = {}
-        self.children: list[Child] = []
+        self.children: list[Submodule] = []
         self.connections: set[Variable] = set()
         """Wires that exist only because a memory's or a child's input is a signal."""
         self.drivers: dict[Variable, list[str]] = {}
@@ -124,7 +124,7 @@ class Netlist:
         return body if condition is self.nodes.const(1, 1) else [Branches([(condition, body)])]
 
     def _name_child(self, name: str, instance: Instance) -> None:
-        self.children.append(Child(instance.type, self.claim(name), dict(instance.parameters)))
+        self.children.append(Submodule(instance.type, self.claim(name), dict(instance.parameters)))
         for port, (value, direction) in instance.ports.items():
             signal = value.value if isinstance(value, Slice) else value
             if isinstance(signal, Signal):

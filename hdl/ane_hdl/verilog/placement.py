@@ -20,7 +20,7 @@ def _common(a: Scope, b: Scope) -> Scope:
     return a[: min(len(a), len(b)) if length is None else length]
 
 
-class Placement:
+class BranchPlacement:
     """Logic that feeds only one branch of the clocked process is computed inside that branch.
 
     Synthesis sees the same gates either way, but a simulator then skips whatever is idle. That is

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from ane_hdl.verilog.constants import Constants, bit_range, literal, setting
 from ane_hdl.verilog.enums import Members
-from ane_hdl.verilog.netlist import Child, Netlist
+from ane_hdl.verilog.netlist import Netlist, Submodule
 from ane_hdl.verilog.nodes import Node, Variable
-from ane_hdl.verilog.placement import Placement
+from ane_hdl.verilog.placement import BranchPlacement
 from ane_hdl.verilog.statements import Branches, Statement, Store
 
 _COLUMNS = 100
@@ -37,7 +37,7 @@ def _wrapped(depth: int, text: str) -> list[str]:
 class Printer:
     def __init__(self, netlist: Netlist, enums: Mapping[Variable, Members]) -> None:
         self._netlist = netlist
-        self._placement = Placement(netlist, enums)
+        self._placement = BranchPlacement(netlist, enums)
         self._constants = Constants(netlist, enums)
 
     def module(self, name: str) -> str:
@@ -103,7 +103,7 @@ class Printer:
             start = "assign " if name in ports else f"wire {bit_range(node.width)}"
             yield from _wrapped(1, f"{start}{name} = {self._definition(name, node)};")
 
-    def _child(self, child: Child) -> Iterator[str]:
+    def _child(self, child: Submodule) -> Iterator[str]:
         parameters = ", ".join(f".{k}({setting(v)})" for k, v in child.parameters.items())
         yield f"  {child.module} {f'#({parameters}) ' if parameters else ''}{child.name} ("
         for index, (port, node) in enumerate(child.connections.items(), 1):

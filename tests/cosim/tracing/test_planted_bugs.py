@@ -18,7 +18,7 @@ from ane_fpga import export
 from ane_golden import Builder, Tensor
 from ane_golden.tools import tool_environment
 from ane_hdl import PRESETS
-from ane_waveforms import Trace, Unit, check, diff, follow
+from ane_waveforms import Trace, TracedUnit, check, diff, follow
 from ane_waveforms.stimulus import Stimulus
 
 TINY = PRESETS["tiny"]
@@ -66,12 +66,18 @@ def first_divergence(bad, folder):
 
 
 IN_THE_REGRESSION = {
-    Unit.LANE: (Bug("ane_lane", "activation__mantissa", "{} ^ 64"), "one_element"),
-    Unit.ACCUMULATOR: (Bug("ane_accumulator32", "first", "{} | term__round_up"), "conv1x1"),
-    Unit.INTERPOLATOR: (Bug("ane_interpolator", "samples__1", "{} & ~1024"), "impulse_triangle"),
-    Unit.POOL: (POOL_KEEPS_THE_LAST, "over_channels"),
-    Unit.PLANAR: (Bug("ane_planar_unit", "gain__mantissa", "{} | 2"), "offset_and_gain"),
-    Unit.SOURCE_DMA: (Bug("ane_source_dma", "sources__0__row_stride", "{} * 2"), "offset_and_gain"),
+    TracedUnit.LANE: (Bug("ane_lane", "activation__mantissa", "{} ^ 64"), "one_element"),
+    TracedUnit.ACCUMULATOR: (Bug("ane_accumulator32", "first", "{} | term__round_up"), "conv1x1"),
+    TracedUnit.INTERPOLATOR: (
+        Bug("ane_interpolator", "samples__1", "{} & ~1024"),
+        "impulse_triangle",
+    ),
+    TracedUnit.POOL: (POOL_KEEPS_THE_LAST, "over_channels"),
+    TracedUnit.PLANAR: (Bug("ane_planar_unit", "gain__mantissa", "{} | 2"), "offset_and_gain"),
+    TracedUnit.SOURCE_DMA: (
+        Bug("ane_source_dma", "sources__0__row_stride", "{} * 2"),
+        "offset_and_gain",
+    ),
 }
 
 
@@ -103,26 +109,26 @@ def chained_then_summed():
     [
         (
             Bug("ane_source_dma", "sources__0__channel_stride", "{} / 2"),
-            Unit.SOURCE_DMA,
+            TracedUnit.SOURCE_DMA,
             r"source DMA read it from DRAM \w+ in cycle {cycle}, which is .* 1 \[0, 0, 1, 0\]",
         ),
         (
             Bug("ane_source_dma", "bus__beats__payload", "{} ^ 32768"),
-            Unit.SOURCE_DMA,
+            TracedUnit.SOURCE_DMA,
             r"but put -1 in the window buffer in cycle {cycle}",
         ),
         (
             Bug("ane_gather", "tap__corner", "{} + 2"),
-            Unit.GATHER,
+            TracedUnit.GATHER,
             r"the window buffer had it .* the value 2 is .* 1 \[0, 0, 0, 1\], at DRAM",
         ),
         (
             Bug("ane_operand_dma", "sources__1__row_stride", "0"),
-            Unit.OPERAND_DMA,
+            TracedUnit.OPERAND_DMA,
             r"operand DMA read it from DRAM \w+ in cycle {cycle}, which is .* 2 \[0, 0, 0, 0\]",
         ),
-        (Bug("ane_reducer", "settings__maximum", "1"), Unit.REDUCER, None),
-        (Bug("ane_result_dma", "result__row_stride", "0"), Unit.RESULT_DMA, None),
+        (Bug("ane_reducer", "settings__maximum", "1"), TracedUnit.REDUCER, None),
+        (Bug("ane_result_dma", "result__row_stride", "0"), TracedUnit.RESULT_DMA, None),
     ],
     ids=["a stride", "a sign", "gather", "a joined row", "reducer", "into L2"],
 )
