@@ -8,6 +8,7 @@ always @* begin
   assume (paths__0__request__payload__beats != 0);
   assume (paths__1__request__payload__beats != 0);
   assume (paths__2__request__payload__beats != 0);
+  assume (paths__3__request__payload__beats != 0);
   assert (f_kept);
   if (ar__valid) assert (ar__payload__addr[11:2] + ar__payload__len < 1024);
   // What makes it inductive.
