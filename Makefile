@@ -5,19 +5,22 @@ PYTHON ?= python3
 JOBS ?= auto
 SOURCES := golden hdl compiler cosim waveforms fpga cli examples tests
 
-.PHONY: regress test lint format env clean
+.PHONY: regress test test-long lint format env clean
 
 # make regress ARGS="--preset m1 -k random"
 regress: env
 	$(BIN)/anesim regress --jobs $(JOBS) $(ARGS)
 
 test: env
-	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m "not long" $(ARGS)
+
+test-long: env
+	$(BIN)/pytest -n $(JOBS) -m long $(ARGS)
 
 # Everything in docs/verification.md, at full size. `make test` runs a slice of each.
 SIGNOFF := $(addprefix signoff-,coverage mutation proofs stress install)
 .PHONY: signoff $(SIGNOFF)
-signoff: test $(SIGNOFF)
+signoff: test test-long $(SIGNOFF)
 
 signoff-coverage: env
 	$(BIN)/anesim regress --jobs $(JOBS) --preset m1 --cores 3 --lanes 8 --coverage

@@ -143,6 +143,7 @@ def _core(config: Config) -> Datasheet:
         "command__share__each": "the channels that each has",
         "command__share__extra": "so many cores have one more",
         "block": "for open: the coefficients' place in memory, in bytes",
+        "blank": "the sparse weights that a SKIP would now pass over are all zero",
         "overrun": "the commands have read past the block, or past its sparse body",
         "fetch": f"a stream of the addresses of {DMA_ALIGNMENT}-byte lines",
         "fill": "those lines' words, in order",

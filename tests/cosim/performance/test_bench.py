@@ -56,6 +56,7 @@ def test_bad_options_are_refused_before_any_build(anesim, options, cause):
     assert cause in anesim("bench", *options.split(), status=2).stderr
 
 
+@pytest.mark.long
 def test_the_bare_loop_takes_as_many_cycles_as_cocotb():
     config, layer = PRESETS["tiny"], convolution((4, 8, 8), 3)
     design = replace(engine_design(config), main=BARE_MAIN, optimisation="-O0")

@@ -1,3 +1,5 @@
+import pytest
+
 from ane_cosim.signoff.coverage import measure
 from ane_cosim.signoff.plan import POINTS, TASK_POINTS
 from ane_cosim.signoff.sample import Sample
@@ -47,6 +49,7 @@ def test_counts_add_up_over_instances_and_runs(tmp_path):
     assert (branches.reached, toggles.reached, toggles.total) == (1, 0, 1)
 
 
+@pytest.mark.long
 def test_the_command_reports_what_one_case_misses(anesim, tmp_path):
     done = anesim("regress", "--preset=tiny", "--coverage", "-k", "test_directed and conv3x3")
     rows = {line.split("  ")[0]: line.split()[-1] for line in done.stdout.splitlines() if line}

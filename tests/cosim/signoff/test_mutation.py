@@ -38,6 +38,7 @@ def test_automatic_mutants_reach_every_unit():
         assert units.count(unit_of(module)) >= LEAST_PER_UNIT, module
 
 
+@pytest.mark.long
 def test_a_campaign_catches_what_its_cases_reach_and_nothing_else(anesim):
     done = anesim("signoff", "mutate", "--count=0", "-k", "test_lane", "--all", status=1)
     for name, mutant in SUBTLE_MUTANTS.items():
