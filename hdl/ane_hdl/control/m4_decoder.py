@@ -127,21 +127,24 @@ class M4Decoder(Block):
 
     def _store(self, m: Module, stray: Signal, relative: Value, bar: Value) -> None:
         write, held = self.write, self._held
-        refused = Signal()
+
+        def refuse(condition: Value) -> None:
+            with m.If(condition):
+                m.d.sync += stray.eq(1)
+
         with m.If(write.header):
             for register, _ in decode_write(m, h16.HEADER, write, held.__getitem__):
-                m.d.comb += refused.eq(_unlisted_bits(write.value, register))
+                refuse(_unlisted_bits(write.value, register))
         with m.If(write.register):
-            m.d.comb += refused.eq(1)
+            hits = Cat(write.address == at for r in h16.REGISTERS for at in r.addresses)
+            refuse(wire(m, "hits", hits) == 0)
             for register, address in decode_write(m, h16.REGISTERS, write, held.__getitem__):
                 misplaced_bar = relative & (address not in h16.BAR_PACKET_TARGETS)
-                m.d.comb += refused.eq(_unlisted_bits(write.value, register) | misplaced_bar)
+                refuse(_unlisted_bits(write.value, register) | misplaced_bar)
                 for field in register.fields:
                     if name := h16.BAR_OF_ADDRESS.get(field.name):
                         m.d.sync += held[name].eq(Mux(relative, bar, 0))
                         m.d.sync += held[f"{name}_enable"].eq(relative)
-        with m.If(refused):
-            m.d.sync += stray.eq(1)
 
     def _copies_log2(self) -> Value:
         return self._held["fat_tile"] + self._held["stack"]

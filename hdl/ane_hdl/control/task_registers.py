@@ -83,13 +83,13 @@ def unlisted(field: Value, allowed: Any) -> Value:
 def decode_write(
     m: Module, registers: Sequence[Register], write: data.View, target: Callable[[str], Any]
 ) -> Iterator[tuple[Register, int]]:
-    """Stores each field in `target(name)`, yielding each register and address inside its case."""
-    with m.Switch(write.address):
-        for register in registers:
-            for index, address in enumerate(register.addresses):
-                with m.Case(address):
-                    for field in register.fields:
-                        held = target(field.name)
-                        held = held if register.count == 1 else held[index]
-                        m.d.sync += held.eq(field_of(write.value, field))
-                    yield register, address
+    """Stores each field in `target(name)`, yielding each register and address inside its `If`."""
+    # Not a Switch: its chain of `else if` is too deep for YoWASP's Yosys.
+    for register in registers:
+        for index, address in enumerate(register.addresses):
+            with m.If(write.address == address):
+                for field in register.fields:
+                    held = target(field.name)
+                    held = held if register.count == 1 else held[index]
+                    m.d.sync += held.eq(field_of(write.value, field))
+                yield register, address
