@@ -137,11 +137,17 @@ class Finisher(Block):
     ) -> tuple[Pipeline, list[Value]]:
         route, chain = self.finish.route, self.chain
         first = (route == Route.PLANAR) | (route == Route.PLANAR_THEN_ACTIVATION)
-        second = wire(m, "planar_second", route == Route.ACTIVATION_THEN_PLANAR)
+        chained = route == Route.ACTIVATION_THEN_PLANAR
+        wide1, wide2 = (encoding.wide for encoding in self.encodings)
+        # These lead straight to a multiplier, and a job is settled long before its first element.
+        second, wide_a, wide_b = (Signal(name=n) for n in ("planar_second", "wide_a", "wide_b"))
+        m.d.sync += [
+            second.eq(chained),
+            wide_a.eq(Mux(chained, chain.to_a | wide2, wide1)),
+            wide_b.eq(chained & chain.to_b | wide2),
+        ]
         join = self._join(m, activation, second)
 
-        wide1, wide2 = (encoding.wide for encoding in self.encodings)
-        wide_a, wide_b = Mux(second, chain.to_a | wide2, wide1), second & chain.to_b | wide2
         valid = wire(m, "planar_valid", self.i.valid & first | join.valid)
         gain = wire(m, "gain", element_operand(Mux(second, join.gain, self.i.gain), wide_b))
         bias = constant_to_fixed(
