@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ane_golden.checks import check_chain, check_size, check_task
 from ane_golden.coefficients import blocks_of
 from ane_golden.conversions import stored_as
-from ane_golden.defaults import CHIP, EVERY_FEATURE
+from ane_golden.defaults import CHIP
 from ane_golden.descriptor import EXTENDED_SLOT, FIELDS
 from ane_golden.errors import InputError, TaskFault
 from ane_golden.m4.decoder import decode_task
@@ -89,12 +89,7 @@ class Assembler:
     Ports have provisional BARs until `program` puts the outputs first.
     """
 
-    def __init__(
-        self,
-        generation: Generation = Generation.M1,
-        features: Features = EVERY_FEATURE,
-        numerics: Numerics = CHIP,
-    ) -> None:
+    def __init__(self, generation: Generation, features: Features, numerics: Numerics) -> None:
         self.generation, self.features, self.numerics = Generation(generation), features, numerics
         if self.generation == Generation.M4 and not features.m4_decoder:
             raise lacking(features, "m4_decoder", True, "a program for the M4")

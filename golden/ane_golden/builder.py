@@ -13,7 +13,6 @@ from ane_golden.checks import check_modes, check_size
 from ane_golden.coefficients import Coefficients, bias_dtype, pack_coefficients
 from ane_golden.conversions import stored_as, stored_scale, warn_of_nans
 from ane_golden.core_options import (
-    Activation,
     CoreOptions,
     Pair,
     StoredKernel,
@@ -41,16 +40,7 @@ from ane_golden.regmap.numerics import Numerics
 from ane_golden.task import Task
 from ane_golden.tensor import DTYPES, Tensor, align
 
-__all__ = [
-    "Activation",
-    "Builder",
-    "CoreOptions",
-    "Pair",
-    "PlanarOptions",
-    "PoolOptions",
-    "StoredKernel",
-    "as_pair",
-]
+__all__ = ["Builder", "CoreOptions", "PlanarOptions", "PoolOptions", "StoredKernel"]
 
 
 class Builder(PlanarBuilder):

@@ -52,9 +52,7 @@ def check_task(
     check_addresses(task, bars, l2_bytes, features)
 
 
-def check_addresses(
-    task: Task, bars: Sequence[int], l2_bytes: int, features: Features = EVERY_FEATURE
-) -> None:
+def check_addresses(task: Task, bars: Sequence[int], l2_bytes: int, features: Features) -> None:
     tensors = task.tensors()
     for name, tensor in tensors.items():
         _check_alignment(name, tensor, address_of(tensor, bars))

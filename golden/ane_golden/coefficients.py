@@ -9,7 +9,6 @@ import numpy as np
 
 from ane_golden.activation import Table, table_bytes
 from ane_golden.chunks import BlockReader, WeightFormat, stored_taps
-from ane_golden.defaults import CHIP
 from ane_golden.fp16 import Array
 from ane_golden.regmap.modes import DMA_ALIGNMENT, PALETTE_BYTES, Format
 from ane_golden.regmap.numerics import Numerics
@@ -116,10 +115,7 @@ def _blank_taps(task: Task, raw: np.dtype[Any]) -> Array:
 
 
 def unpack_coefficients(
-    task: Task,
-    blocks: Sequence[Array | bytes],
-    shared_table: Table | None = None,
-    numerics: Numerics = CHIP,
+    task: Task, blocks: Sequence[Array | bytes], shared_table: Table | None, numerics: Numerics
 ) -> Coefficients:
     """Decode the contents of `blocks_of(task)`."""
     format = WeightFormat(task) if task.stores_weights else None

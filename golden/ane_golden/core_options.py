@@ -12,7 +12,6 @@ from ane_golden.activation import Table
 from ane_golden.addressing import task_between
 from ane_golden.assembler import as_nchw, check_options
 from ane_golden.conversions import half_bits
-from ane_golden.defaults import CHIP, EVERY_FEATURE
 from ane_golden.errors import InputError
 from ane_golden.needs import check_table
 from ane_golden.regmap.features import Features
@@ -108,8 +107,8 @@ def core_task(
     kernel: Sequence[int],
     unicast: bool,
     options: CoreOptions,
-    features: Features = EVERY_FEATURE,
-    numerics: Numerics = CHIP,
+    features: Features,
+    numerics: Numerics,
 ) -> tuple[Task, list[Table]]:
     """A convolution with no coefficients yet, and each logical core's table."""
     check_options(options, CoreOptions.__annotations__)

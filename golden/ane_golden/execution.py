@@ -16,7 +16,7 @@ from ane_golden.checks import (
 )
 from ane_golden.coefficients import Coefficients, blocks_of, unpack_coefficients
 from ane_golden.cores import CoreTask, Term
-from ane_golden.defaults import CHIP, EVERY_FEATURE
+from ane_golden.defaults import CHIP
 from ane_golden.errors import InputError, TaskFault
 from ane_golden.fp16 import Array, Bits, Overflows, narrow_operand, operand, round_fp32, round_whole
 from ane_golden.memory import Memory
@@ -84,12 +84,7 @@ class Executor:
     """Runs the tasks of one submission, in order."""
 
     def __init__(
-        self,
-        l2: Array,
-        memory: Memory,
-        bars: Sequence[int],
-        features: Features = EVERY_FEATURE,
-        numerics: Numerics = CHIP,
+        self, l2: Array, memory: Memory, bars: Sequence[int], features: Features, numerics: Numerics
     ) -> None:
         self._features, self._numerics = features, numerics
         self._l2, self._memory, self._bars = l2, memory, bars
@@ -193,7 +188,7 @@ class Executor:
 
 
 def load_coefficients(
-    task: Task, memory: Memory, bars: Sequence[int], numerics: Numerics = CHIP
+    task: Task, memory: Memory, bars: Sequence[int], numerics: Numerics
 ) -> Coefficients:
     if not task.reads_coefficients:
         return Coefficients()

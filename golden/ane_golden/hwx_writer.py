@@ -37,11 +37,7 @@ def write_hwx(program: Program, *, extended: bool = True) -> bytes:
 
     segments, body = [], bytearray()
     for bar, address in addresses.items():
-        data = (
-            contents.get(bar, b"")
-            if bar not in program.buffers or bar in program.preloaded
-            else b""
-        )
+        data = contents.get(bar, b"")
         offset = start + len(body) if data else 0
         segments.append(_segment(*_names(program, bar), address, sizes[bar], offset, len(data)))
         body += data.ljust(align(len(data), _PAGE), b"\0")

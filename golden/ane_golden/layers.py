@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ane_golden.assembler import as_nchw
-from ane_golden.builder import Activation, Builder, Pair, as_pair
+from ane_golden.builder import Builder
+from ane_golden.core_options import Activation, Pair, as_pair
 from ane_golden.defaults import CHIP, EVERY_FEATURE
 from ane_golden.errors import InputError
 from ane_golden.program import Program

@@ -98,16 +98,6 @@ def readout(sums: ArrayLike, scale: ArrayLike, shift: ArrayLike, numerics: Numer
     return round_fp16(np.where(factor == 0, 0.0, sums) * factor, numerics.rounding)
 
 
-def dot(
-    activations: ArrayLike, weights: ArrayLike, bias: ArrayLike = 0, numerics: Numerics = CHIP
-) -> Bits:
-    """One lane's FP16 result for bit patterns along the last axis, at a scale of 1."""
-    terms = np.atleast_1d(products(operand(activations), operand(weights), numerics))
-    first = np.broadcast_to(products(operand(bias), 1.0, numerics), terms.shape[:-1])
-    sums = running_sums(np.concatenate([first[..., None], terms], axis=-1), numerics=numerics)
-    return round_fp16(sums[..., -1] * 0.5**numerics.fraction_bits, numerics.rounding)
-
-
 def accumulate(
     first_terms: Values,
     weights: Values,

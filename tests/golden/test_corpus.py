@@ -17,7 +17,6 @@ from ane_golden import (
     convolution,
     disassemble,
     load_program,
-    mac,
     parse_program,
     place,
     run_program,
@@ -44,8 +43,6 @@ def test_every_silicon_reading(corpus):
             shape, bias = (1, len(x), 1, 1), halves(row["bias"])
             program = convolution(shape, np.broadcast_to(w, len(x)).reshape(shape), bias)
             inputs = [x.reshape(shape)]
-            lane = mac.dot(x.view("u2"), w.view("u2"), bias.view("u2")[0])
-            assert lane == int(row["y"], 16), row
         else:
             builder = Builder()
             a, b, y = builder.input("a", [1]), builder.input("b", [1]), builder.output("out0", [1])
