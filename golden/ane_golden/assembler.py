@@ -62,8 +62,10 @@ def as_nchw(shape: Sequence[int]) -> Shape:
     return n, c, h, w
 
 
-def link(tasks: Sequence[Task]) -> tuple[bytes, int]:
+def link(tasks: Sequence[Task], generation: Generation = Generation.M1) -> tuple[bytes, int]:
     """Chain tasks as Apple's compiler does. Returns the bytes, and the first descriptor's size."""
+    if generation == Generation.M4:
+        return link_tasks(tasks)
     sizes = [len(task.encode()) for task in tasks]
     chain = bytearray()
     for index, task in enumerate(tasks):
@@ -196,7 +198,7 @@ class Assembler:
             for bar, end in self._ends.items()
             if bar is not None and bar > CONSTANT_BAR
         }
-        descriptors, first_bytes = (link_tasks if self.generation == Generation.M4 else link)(tasks)
+        descriptors, first_bytes = link(tasks, self.generation)
         constants = self._constants.getvalue()
         tables_for = self.numerics if any(task.has_table for task in tasks) else CHIP
         return Program(

@@ -27,6 +27,11 @@ def stored_taps(task: Task) -> tuple[Array, Array]:
     return jy * sy + py, jx * sx + px
 
 
+def sparse_multiple(task: Task) -> int:
+    """What a sparse chunk's kernels are padded to."""
+    return SPARSE_CHANNEL_MULTIPLE if task.small_source else SPARSE_NARROW_MULTIPLE
+
+
 class BlockReader:
     """A position in one core's block."""
 
@@ -56,7 +61,7 @@ class WeightFormat:
         self._indexed = bool(task.palette) and not self._mask_only
         self._kernel = task.stored_kernel_shape[2:]
         self._rows, self._columns = stored_taps(task)
-        self._multiple = SPARSE_CHANNEL_MULTIPLE if task.small_source else SPARSE_NARROW_MULTIPLE
+        self._multiple = sparse_multiple(task)
         self._mask_bytes = 2 if task.wide_masks else 1
         self._value_bytes = 0 if self._mask_only else self.dtype.itemsize
 

@@ -94,7 +94,8 @@ class Resident:
         if not programs:
             raise InputError("give at least one program")
         self._states = {id(program): States.of(program) for program in programs}
-        self._programs, every = list(programs), self._states.values()
+        self._programs = list(programs)  # kept alive, so that no other object takes an id
+        every = self._states.values()
         self._longest = max(every, key=lambda states: states.length)
         constants = max((program.constants for program in programs), key=len)
         if not all(constants.startswith(program.constants) for program in programs):
@@ -112,7 +113,7 @@ class Resident:
         self._bases, self._own = {}, 0
         for bar, size in sizes.items():
             self._bases[bar], self._own = self._own, align(self._own + size + _GUARD, DMA_ALIGNMENT)
-        own = (_own_part(program) for program in programs)
+        own = (_own_part(program, self._states_of(program)) for program in programs)
         most = max(2 * len(p.descriptors) + sum(p.buffers.values()) for p in own)
         total = align(self._own + most + (BAR_COUNT + 2) * 2 * _GUARD, DMA_ALIGNMENT)
         check_limit("bytes in the programs' memory", total, MAX_IMAGE_BYTES)
@@ -127,7 +128,7 @@ class Resident:
             cache, kept = self.memory.data[self._bases[CACHE_BAR] :], self._longest.length
             cache[: kept * row] = cache[(self._end - kept) * row : self._end * row]
             self._end = kept
-        own = place(_own_part(program), inputs, base=self._own, guard=_GUARD)
+        own = place(_own_part(program, states), inputs, base=self._own, guard=_GUARD)
         self.memory.window(self._own, len(own.memory.data))[:] = own.memory.data
         shared = self._shared_bars(states)
         bars = tuple(shared.get(bar, base) for bar, base in enumerate(own.submission.bars))
@@ -162,7 +163,7 @@ def _place_of(state: State) -> tuple[Any, ...]:
     return state.name, state.bar, state.offset, state.strides
 
 
-def _own_part(program: Program) -> Program:
-    shared = {state["bar"] for state in program.metadata.get("states", {}).get("tensors", ())}
+def _own_part(program: Program, states: States) -> Program:
+    shared = {state.bar for state in states.tensors}
     buffers = {bar: size for bar, size in program.buffers.items() if bar not in shared}
     return replace(program, constants=b"", buffers=buffers)

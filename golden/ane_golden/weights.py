@@ -22,7 +22,6 @@ from ane_golden.descriptor import unpack_words
 from ane_golden.errors import InputError, TaskFault
 from ane_golden.fp16 import Array
 from ane_golden.m4.decoder import RESET_VALUES
-from ane_golden.m4.encoder import link_tasks
 from ane_golden.m4.packets import packets
 from ane_golden.program import CONSTANT_BAR, Program
 from ane_golden.regmap import h16
@@ -177,7 +176,7 @@ class _Store:
         program = replace(program, constants=constants, preloaded=contents)
         if not relink:
             return program
-        linked, first = (link_tasks if program.generation == Generation.M4 else link)(self.tasks)
+        linked, first = link(self.tasks, program.generation)
         return replace(program, descriptors=linked, first_bytes=first)
 
     def _writable(self, bar: int) -> bytearray:

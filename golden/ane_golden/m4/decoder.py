@@ -13,7 +13,6 @@ from ane_golden.regmap.modes import (
     Format,
     OpMode,
     ResultMode,
-    SourceMode,
     TaskType,
 )
 from ane_golden.regmap.schema import Register
@@ -97,7 +96,7 @@ def _refusals(task: Task, own: Mapping[str, int], copies: int) -> Iterator[str]:
     roles = ["source1", "result", *["source2"] * task.has_source2]
     for role in roles:
         format, kind = own[f"{role}_format"], own[f"{role}_type"]
-        if own[f"{role}_mode"] in (SourceMode.DMA_AND_KEEP, SourceMode.DMA):
+        if role in task.dma_roles:
             if h16.FORMAT_IN_DATAPATH.get(kind) != format:
                 yield f"{role}_type = {kind:#x} with {role}_format = {format}"
             if role == "source2" and not task.source2_interleave:

@@ -284,10 +284,9 @@ class _Timing:
             multiplied = stored if kernel.all_taps else inside
             return opening + job.inputs * (multiplied * weights + stored - multiplied)
         slots = align(chunk, kernel.padding)
-        tap, skip = weights + (slots > weights << kernel.integer), slots // kernel.padding
-        masks = _mask_cycles(
-            job.y, job.x, slots, slots > weights << kernel.integer, kernel.mask_slots
-        )
+        padded = slots > weights << kernel.integer
+        tap, skip = weights + padded, slots // kernel.padding
+        masks = _mask_cycles(job.y, job.x, slots, padded, kernel.mask_slots)
         ending = (weights - skip) * (kernel.all_taps and stored > inside)
         return opening + 4 + ending + job.inputs * (inside * tap + (stored - inside) * skip + masks)
 

@@ -5,18 +5,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
+from ane_golden.chunks import sparse_multiple
 from ane_golden.coefficients import blocks_of
-from ane_golden.regmap.modes import (
-    SPARSE_CHANNEL_MULTIPLE,
-    SPARSE_NARROW_MULTIPLE,
-    FinalFunction,
-    Format,
-    OpMode,
-    Padding,
-    TaskType,
-)
+from ane_golden.regmap.modes import TABLE_BYTES, FinalFunction, Format, OpMode, Padding, TaskType
 from ane_golden.task import Task
-from ane_golden.tensor import Tensor
+from ane_golden.tensor import Tensor, align
 
 
 class Unit(Enum):
@@ -68,7 +61,7 @@ class Axis(NamedTuple):
     @property
     def stored(self) -> int:
         """The kernel, rounded up to the stride."""
-        return -(-self.kernel // self.stride) * self.stride
+        return align(self.kernel, self.stride)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +152,7 @@ def _job(task: Task) -> Job:
         inputs=task.kernel_shape[2] if task.on_cores else 1,
         kernel=_kernel(task) if task.accumulates else None,
         edges=windowed and task.padding_mode == Padding.EDGE,
-        table_bytes=128 * task.has_table * min(1 << task.active_ne, channels),
+        table_bytes=TABLE_BYTES * task.has_table * min(1 << task.active_ne, channels),
     )
 
 
@@ -186,7 +179,6 @@ def _units(task: Task) -> frozenset[Unit]:
 
 
 def _kernel(task: Task) -> Kernel:
-    multiple = SPARSE_CHANNEL_MULTIPLE if task.small_source else SPARSE_NARROW_MULTIPLE
     return Kernel(
         bytes=sum(block.size for block in blocks_of(task)) if task.has_chunks else 0,
         logical_cores=1 << task.active_ne,
@@ -196,7 +188,7 @@ def _kernel(task: Task) -> Kernel:
         integer=task.integer_mode,
         biases=task.bias_mode * (1 + task.integer_mode) + bool(task.acc_bias) + task.channel_scales,
         all_taps=task.stores_weights and not task.nominal_taps,
-        padding=multiple * (task.stores_weights and task.sparse),
+        padding=sparse_multiple(task) * (task.stores_weights and task.sparse),
         mask_slots=8 << task.wide_masks,
         block_a_chunk=bool(task.strided_kernel),
     )
