@@ -46,9 +46,10 @@ __all__ = ["Builder", "CoreOptions", "PlanarOptions", "PoolOptions", "StoredKern
 class Builder(PlanarBuilder):
     """Each method appends one task, sized by its result, and returns it.
 
-    A source axis of length 1 is broadcast. With `junk`, the coefficient bytes that the engine
-    must skip are random instead of zero. A NaN among the weights is refused, but an FP16 array is
-    taken bit for bit: there a NaN draws a warning, unless `any_bits` says that it is meant.
+    A source axis of length 1 is broadcast: to the result, or in a task that has a window or runs
+    on the cores, to `in_shape`. With `junk`, the coefficient bytes that the engine must skip are
+    random instead of zero. A NaN among the weights is refused, but an FP16 array is taken bit for
+    bit: there a NaN draws a warning, unless `any_bits` says that it is meant.
 
     Tasks are planned within the limits of `features`, and one that needs more is refused.
     """

@@ -8,7 +8,7 @@ MAX_FILE_BYTES = 1 << 30
 MAX_IMAGE_BYTES = 2 << 30
 """All of a program's buffers together."""
 MAX_EXTENSION_BYTES = 16 << 20
-"""The names and metadata in an .anec file, uncompressed."""
+"""The names and metadata in a program file, uncompressed."""
 MAX_TASKS = 0xFFFF
 MAX_CHAIN_BYTES = 40 << 20
 """All descriptors in a chain: room for the most tasks, at Apple's size."""
