@@ -96,6 +96,10 @@ class Builder(PlanarBuilder):
         if isinstance(weights, StoredKernel):
             if bias is not None or scales is not None or sparse or mask_only or palette:
                 raise InputError("a stored kernel is dense, and its blocks hold its biases")
+            if weight_format not in (None, weights.format):
+                raise InputError("a stored kernel has its own `format`; set that instead")
+            if window is not None and as_pair(window, "window") != tuple(weights.shape[1:]):
+                raise InputError("a stored kernel's `shape` gives its window; set that instead")
             return self._convolve_stored(source, result, weights, unicast, options)
 
         array = np.asarray(weights)

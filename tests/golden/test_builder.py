@@ -108,6 +108,19 @@ def test_a_product_of_two_inputs_through_a_kernel_in_scratch():
     )
 
 
+def test_a_stored_kernel_refuses_options_that_contradict_it():
+    builder = Builder()
+    x, y = builder.input("x", (4, 1, 1)), builder.output("y", [1])
+    block = builder.constant([1, 2, 3, 4], format=Format.INT8)
+    kernel = StoredKernel(block.bar, [block.offset], [64], (4, 1, 1), Format.INT8)
+    with pytest.raises(InputError, match="its own `format`"):
+        builder.convolve(x, y, kernel, weight_format=Format.FP16)
+    with pytest.raises(InputError, match="gives its window"):
+        builder.convolve(x, y, kernel, window=2)
+    builder.convolve(x, y, kernel, weight_format=Format.INT8, window=1)
+    assert run_program(builder.program(), [np.ones((4, 1, 1))])["y"] == 10
+
+
 def test_zero_points_and_channel_scales():
     builder = Builder()
     source = builder.input("x", (1, 1, 3), format=Format.UINT8, zero_point=100)
