@@ -103,7 +103,7 @@ def test_upsampling_with_repeated_edges_is_a_bilinear_resize():
     np.testing.assert_array_equal(only_output(builder, x), expected + np.reshape([1, 2], (2, 1, 1)))
     assert (task.out_shape, task.macs) == ((1, 2, 4, 5), 2 * 8 * 10 * 9)
     (run,), _ = runs_of(builder, x)
-    assert run.terms(0, 1, 3, 4)[-1].total == run.result[0, 1, 3, 4] * 2.0**16
+    assert run.terms(0, 1, 3, 4)[-1].total == float(run.result[0, 1, 3, 4]) * 2**16
 
 
 def test_a_weight_outside_the_kernel_is_multiplied_but_not_counted():
