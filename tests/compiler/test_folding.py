@@ -102,6 +102,16 @@ def test_something_like_gelu_is_not_taken_for_it():
     assert not any("gelu" in role for role in roles(check(model)))
 
 
+@pytest.mark.parametrize(
+    "positive",
+    [lambda g, x: g.Add(g.Softplus(x), 1e-4), lambda g, x: g.Min(g.Max(x, 1e-4), 6.0)],
+)
+def test_an_epsilon_that_keeps_an_activation_from_zero_stays(positive):
+    g = Writer()
+    model = g.model(g.Reciprocal(positive(g, g.input("x", (4,)))))
+    check(model, {"x": np.float32([-20, -12, -9, 1])})
+
+
 def test_a_channels_last_model_keeps_only_its_outer_transposes():
     g, x = Writer(), "x"
     g.input(x, (1, 24, 24, 16))

@@ -31,6 +31,8 @@ _LONGEST_CHAIN = 16
 _FAR = np.geomspace(8, 65504, 40)
 _POINTS = np.concatenate([-_FAR, np.linspace(-8, 8, 257), _FAR])
 _EXP_OVERFLOWS = np.abs(_POINTS) > np.log(np.finfo(float).max)
+_SLACK = np.where(np.abs(_POINTS) < 16, 2e-4, 2.0**-25)
+"""Enough for constants that were stored in FP16, but in the tails not for an added epsilon."""
 _BINARY = {
     "add": np.add,
     "sub": np.subtract,
@@ -131,6 +133,5 @@ def _curve(function: Activation) -> Reals:
 
 
 def _agrees(values: Reals, function: Activation) -> bool:
-    # Loose enough for constants that were stored in FP16.
-    close = np.isclose(values, _curve(function), rtol=5e-4, atol=2e-4)
+    close = np.isclose(values, _curve(function), rtol=5e-4, atol=_SLACK)
     return bool((close | (np.isinf(values) & _EXP_OVERFLOWS)).all())
