@@ -80,6 +80,12 @@ def test_four_bit_weights_behind_dequantize_linear(block):
     check(g.model(g.MatMul(g.input("x", (5, 32)), weights)))
 
 
+def test_float8_weights_are_not_rounded_to_whole_steps():
+    g, float8 = Writer(21), helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
+    weights = g.DequantizeLinear(RANDOM.normal(size=(64, 64)).astype(float8), 0.25)
+    check(g.model(g.MatMul(g.input("x", (5, 64)), weights)))
+
+
 def test_fused_transformer_operators():
     g, (gain, shift, bias) = RuntimeWriter(), RANDOM.normal(size=(3, 16))
     x, skip = (g.input(name, (1, 5, 16)) for name in ("x", "skip"))

@@ -46,7 +46,9 @@ def read_weights(c: Context, position: int) -> LayerWeights:
     if maker is None or maker.proto.op_type != "DequantizeLinear":
         return LayerWeights(values)
     dequantize = Context(c.model, maker, {})
-    if dequantize.attribute("block_size") or not dequantize.is_constant(1):
+    # By name, since numpy has no kind for int4. The values of a float8 lie between the steps.
+    whole = "int" in str(c.model.dtype(dequantize.name(0)))
+    if not whole or dequantize.attribute("block_size") or not dequantize.is_constant(1):
         return LayerWeights(values)
     scale = dequantize.fixed(1, "scale").astype(np.float32)
     steps = along(scale, dequantize.attribute("axis", 1), values.ndim)
