@@ -50,15 +50,14 @@ class Interface:
                 raise ModelError(f"Input {name!r} is {problem}. {expected}")
         arrays = {}
         for name, value in inputs.items():
-            array, shape, dtype = (
-                np.asarray(value),
-                self.inputs[name].shape,
-                self.inputs[name].dtype,
-            )
+            array = np.asarray(value)
+            shape, dtype = self.inputs[name].shape, self.inputs[name].dtype
             if array.dtype.name == "bfloat16":
                 array = array.astype(np.float32)
             if array.dtype.kind not in "biuf":
                 raise ModelError(f"Input {name!r} has type {array.dtype}. Give floats or integers.")
+            if dtype == "bool":  # The engine multiplies by it, so only 1 is true there.
+                array = array != 0
             if dtype.removeprefix("u") in ("int16", "int32", "int64"):
                 with np.errstate(invalid="ignore"):
                     if (array.astype(dtype) != array).any():

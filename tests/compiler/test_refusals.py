@@ -150,6 +150,13 @@ def test_fractions_are_not_taken_for_indices():
         run_model(compile_model(model, allow_host=True), [[1.5, 2]], backend="golden")
 
 
+def test_any_number_but_zero_is_true():
+    g = Writer()
+    compiled = compile_model(g.model(g.Where(g.input("mask", (3,), bool), 2.0, 5.0)))
+    [got] = run_model(compiled, [np.uint8([255, 1, 0])], backend="golden").outputs.values()
+    assert got.tolist() == [2, 2, 5]
+
+
 def test_too_many_outputs():
     g = Writer()
     with pytest.raises(ModelError, match="at most 28 inputs and outputs"):
