@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-from numpy.typing import NDArray
 from onnx import helper
 
 from ane_compiler.graph.ops import Shape
@@ -14,16 +13,9 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _SAME = (b"SAME_UPPER", b"SAME_LOWER")
 
 
-def result_shape(
-    proto: onnx.NodeProto,
-    opset: int,
-    shapes: Sequence[Shape | None],
-    constants: Sequence[NDArray[Any] | None],
-) -> Shape | None:
-    """The shape of the results of a node that inference has accepted; None leaves them be."""
-    if proto.domain not in ("", "ai.onnx") or not shapes or shapes[0] is None:
-        return None
-    if proto.op_type not in (*_POOLS, "ConvTranspose"):
+def result_shape(proto: onnx.NodeProto, shapes: Sequence[Shape | None]) -> Shape | None:
+    """That of the results of a standard node that inference has accepted; None leaves them be."""
+    if proto.op_type not in (*_POOLS, "ConvTranspose") or not shapes or shapes[0] is None:
         return None
     attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
     if proto.op_type in _POOLS:

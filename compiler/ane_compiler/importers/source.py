@@ -16,7 +16,7 @@ from ane_compiler.errors import ModelError, first_line
 from ane_compiler.graph.ops import Shape
 from ane_compiler.importers import folding, structure
 from ane_compiler.importers.dimensions import fix_input_shapes, fixed_shape
-from ane_compiler.importers.model_data import ModelData, split_weights
+from ane_compiler.importers.model_data import ModelData
 from ane_compiler.importers.result_shapes import result_shape
 from ane_compiler.importers.runtime import RANDOM_OPERATORS, Runtime, element_type
 from ane_golden.errors import printable
@@ -59,12 +59,8 @@ class SourceModel:
     """The model's nodes in a valid order, with what is known of each tensor."""
 
     def __init__(
-        self,
-        data: ModelData | onnx.ModelProto,
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        dims: Mapping[str, int] | None = None,
+        self, data: ModelData, shapes: Mapping[str, Sequence[int]], dims: Mapping[str, int] | None
     ) -> None:
-        data = data if isinstance(data, ModelData) else split_weights(data)
         model = data.proto
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
@@ -80,7 +76,7 @@ class SourceModel:
         for name, value in data.weights.items():
             self._add_constant(name, value, np.float32 if name in data.widened else None)
         inputs = data.inputs
-        self.types |= fix_input_shapes(inputs, shapes or {}, dims or {})
+        self.types |= fix_input_shapes(inputs, shapes, dims or {})
         self.inputs = [value.name for value in inputs]
         self.outputs = list(dict.fromkeys(value.name for value in graph.output))
         self.folded: set[int] = set()
@@ -185,8 +181,7 @@ class SourceModel:
 
     def _correct_shapes(self, node: SourceNode) -> None:
         shapes = [self.shape(name) for name in node.proto.input]
-        constants = [self.constants.get(name) for name in node.proto.input]
-        if (shape := result_shape(node.proto, self.opset, shapes, constants)) is not None:
+        if (shape := result_shape(node.proto, shapes)) is not None:
             for name in filter(self.types.__contains__, node.writes):
                 code = self.types[name].tensor_type.elem_type
                 self.types[name] = helper.make_tensor_type_proto(code, shape)

@@ -60,7 +60,7 @@ def _pair(first: Step, second: Step) -> tuple[Step, Step] | None:
     passed = Operand(Buffer(0, REAL, Use.CHAINED), 0, shape, (0, 0, 0), False)
 
     def rewalked(operand: Operand) -> Operand | None:
-        if operand is read or operand == read:
+        if operand == read:
             return passed
         strides = [operand.steps[axis] * times for axis, times in filter(None, parts)]
         return _operand(operand, shape, strides)

@@ -13,7 +13,6 @@ from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY
 from ane_compiler.lowering import limits
 from ane_golden import InputError, Numerics, Table, tables
 from ane_golden.activation import sample_words
-from ane_golden.defaults import CHIP
 from ane_golden.fp16 import extended, to_bits
 from ane_golden.regmap.modes import (
     FP16_INFINITY,
@@ -82,7 +81,7 @@ _BUILDERS: dict[str, Callable[..., Table]] = {
 
 
 @lru_cache(maxsize=256)
-def table_for(function: Activation, numerics: Numerics = CHIP, gain: float = 1.0) -> Table:
+def table_for(function: Activation, numerics: Numerics, gain: float = 1.0) -> Table:
     """A table of `gain * function(x)`."""
     if any(math.isnan(parameter) for parameter in function.parameters):
         raise Refusal(f"a parameter of {function} is NaN", "check the export")

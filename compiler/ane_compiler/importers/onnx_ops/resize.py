@@ -27,7 +27,7 @@ def _resize(c: Context) -> GraphTensor:
     nearest, dtype = c.attribute("mode", "nearest") == "nearest", x.dtype
     if dtype != REAL and not nearest:
         c.real(0)
-    scales = _scales(c, x.shape, shape)
+    scales = _scales(c, x.shape)
     axes = [axis for axis in range(x.rank) if scales[axis] != 1 or shape[axis] != x.shape[axis]]
     if dtype == REAL and axes == [2, 3] and x.rank == 4 and (doubled := _double(c, x, scales)):
         return doubled
@@ -66,7 +66,7 @@ def _pick(c: Context, x: GraphTensor, axis: int, indices: NDArray[np.intp]) -> G
     return weigh(c, x, axis, indices[:, None])
 
 
-def _scales(c: Context, old: ops.Shape, new: ops.Shape) -> Singles:
+def _scales(c: Context, old: ops.Shape) -> Singles:
     """In float32, as are the places: it decides which pixel is the nearest."""
     modern = c.model.opset >= _FIRST_WITH_MODES and c.kind == "Resize"
     given = c.optional(2 if modern else 1, "scales", c.attribute("scales", []))
