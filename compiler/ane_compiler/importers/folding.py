@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 import onnx.version_converter
 from numpy.typing import NDArray
-from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from ane_compiler.errors import ModelError
@@ -22,15 +21,11 @@ _EVALUATED_OPSET = 21
 """onnx's evaluator gives most operators their newest meaning, whatever the model's opset."""
 
 
-def _attributes(proto: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in proto.attribute}
-
-
 def measure(proto: onnx.NodeProto, shape: Shape) -> NDArray[Any]:
     """The result of a Shape or Size node."""
     if proto.op_type == "Size":
         return np.array(math.prod(shape), np.int64)
-    attributes = _attributes(proto)
+    attributes = structure.attributes(proto)
     return np.array(shape[attributes.get("start", 0) : attributes.get("end")], np.int64)
 
 
@@ -41,7 +36,7 @@ def without_copying(
     if proto.op_type == "Constant" and proto.attribute[0].name == "value":
         return structure.read_weight(proto.attribute[0].t)
     if proto.op_type == "Transpose":
-        return inputs[0].transpose(_attributes(proto).get("perm"))
+        return inputs[0].transpose(structure.attributes(proto).get("perm"))
     if proto.op_type in _RESHAPES and inputs[0].size == math.prod(shape):
         return inputs[0].reshape(shape)
     return None

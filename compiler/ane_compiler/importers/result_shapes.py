@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-from onnx import helper
 
 from ane_compiler.graph.ops import Shape
+from ane_compiler.importers import structure
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _SAME = (b"SAME_UPPER", b"SAME_LOWER")
@@ -17,7 +17,7 @@ def result_shape(proto: onnx.NodeProto, shapes: Sequence[Shape | None]) -> Shape
     """That of the results of a standard node that inference has accepted; None leaves them be."""
     if proto.op_type not in (*_POOLS, "ConvTranspose") or not shapes or shapes[0] is None:
         return None
-    attributes = {a.name: helper.get_attribute_value(a) for a in proto.attribute}
+    attributes = structure.attributes(proto)
     if proto.op_type in _POOLS:
         return _pooled(shapes[0], attributes)
     same = attributes.get("auto_pad") in _SAME and "output_shape" not in attributes

@@ -110,9 +110,7 @@ def _declare_oldest_opset(model: onnx.ModelProto) -> None:
         if all(onnx.defs.has(n.op_type, opset) and not structure.has_subgraph(n) for n in nodes):
             versions = [onnx.defs.get_schema(node.op_type, opset).since_version for node in nodes]
             entry.version = max([_SETTLED_OPSET, *versions])
-    model.ir_version = max(
-        helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True), 7
-    )
+    model.ir_version = structure.ir_version(model.opset_import)
 
 
 def _make_weights_unsigned(graph: onnx.GraphProto, part: ModelData) -> None:

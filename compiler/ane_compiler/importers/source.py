@@ -127,8 +127,9 @@ class SourceModel:
         declared = [onnx.ValueInfoProto(name=name, type=self.types.get(name)) for name in inputs]
         graph = helper.make_graph([node.proto for node in nodes], "part", declared, [])
         opsets = [helper.make_opsetid(*entry) for entry in self.opsets.items()]
-        version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 7)
-        return helper.make_model(graph, opset_imports=opsets, ir_version=version)
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=structure.ir_version(opsets)
+        )
 
     def _add_constant(self, name: str, value: NDArray[Any], dtype: DTypeLike | None = None) -> None:
         declared = value.dtype if dtype is None else np.dtype(dtype)

@@ -1,18 +1,27 @@
 """An ONNX graph's wiring, and the checks that find a damaged one before onnx's libraries do."""
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ane_compiler.errors import ModelError, first_line
 
 SHAPE_DATA_ELEMENTS = 1024
 """A constant of up to this size may hold a shape or axes, so inference is shown its values."""
+
+
+def attributes(proto: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in proto.attribute}
+
+
+def ir_version(opsets: Sequence[onnx.OperatorSetIdProto]) -> int:
+    """The oldest that has these opsets, since onnxruntime may not know onnx's newest."""
+    return max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 7)
 
 
 def reads(proto: onnx.NodeProto) -> Iterator[str]:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import helper
 
 from ane_compiler.errors import Refusal
 from ane_compiler.graph import ops
 from ane_compiler.graph.builder import GraphBuilder, constant
 from ane_compiler.graph.nodes import REAL, GraphTensor
 from ane_compiler.graph.ops import Shape
+from ane_compiler.importers import structure
 from ane_compiler.importers.source import SourceModel, SourceNode
 
 
@@ -37,7 +37,7 @@ class Context(GraphBuilder):
         self.node = node
         self.kind = node.proto.op_type
         self._tensors = tensors
-        self._attributes = {a.name: helper.get_attribute_value(a) for a in node.proto.attribute}
+        self._attributes = structure.attributes(node.proto)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         value = self._attributes.get(name, default)
