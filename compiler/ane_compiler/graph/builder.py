@@ -22,10 +22,6 @@ def _with_rank(shape: ops.Shape, rank: int) -> ops.Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def _window_positions(size: int, kernel: int, stride: int, padding: int) -> int:
-    return (size + padding - kernel) // stride + 1
-
-
 class GraphBuilder:
     """Collects the nodes that stand for one node of the model."""
 
@@ -146,7 +142,7 @@ class GraphBuilder:
         return self.activate(x, Activation("relu") if relu else Activation("clip", (low, high)))
 
     def reduce(self, x: GraphTensor, op: ops.Reduce) -> GraphTensor:
-        shape = tuple(1 if axis in op.axes else size for axis, size in enumerate(x.shape))
+        shape = ops.reduced(x.shape, op.axes)
         return x if shape == x.shape else self.add(op, [x], shape)
 
     def log_sum_exp(self, x: GraphTensor, axes: ops.Shape) -> tuple[GraphTensor, GraphTensor]:
@@ -166,17 +162,9 @@ class GraphBuilder:
         if op.linear:
             return self.add(op, [x], (*x.shape[:-1], len(op.weights)))
         spans = [(k - 1) * d + 1 for k, d in zip(op.kernel, op.dilations, strict=True)]
-        plane = self._plane(x, spans, op.strides, op.pads)
+        padded = [x.shape[2 + i] + op.pads[i] + op.pads[2 + i] for i in range(2)]
+        plane = [(padded[i] - spans[i]) // op.strides[i] + 1 for i in range(2)]
         return self.add(op, [x], (x.shape[0], len(op.weights), *plane))
-
-    @staticmethod
-    def _plane(
-        x: GraphTensor, kernel: Sequence[int], strides: Sequence[int], pads: ops.Pads
-    ) -> list[int]:
-        return [
-            _window_positions(x.shape[2 + i], kernel[i], strides[i], pads[i] + pads[2 + i])
-            for i in range(2)
-        ]
 
 
 def _compact(array: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """The operations of the graph. Broadcasting is numpy's, between tensors of equal rank."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,6 +16,10 @@ Pads = tuple[int, int, int, int]
 """Top, left, bottom, right."""
 
 NO_PADS: Pads = (0, 0, 0, 0)
+
+
+def reduced(shape: Shape, axes: Container[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 @dataclass(frozen=True)

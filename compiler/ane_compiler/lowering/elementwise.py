@@ -18,7 +18,7 @@ from ane_compiler.lowering.nests import Walk
 from ane_compiler.lowering.on_cores import binary_on_cores
 from ane_compiler.lowering.readout import finish_cores, finish_planar
 from ane_compiler.lowering.steps import COPY, PlanarWork, Work
-from ane_compiler.lowering.views import Use, View, allocate_like, constant_view
+from ane_compiler.lowering.views import Use, View, allocate_like, broadcast_shape, constant_view
 from ane_golden.regmap.modes import PlanarOp, SecondOperand
 
 BINARY = {
@@ -47,7 +47,7 @@ def binary(
     dtype: np.dtype[Any] = REAL,
 ) -> View:
     """The result takes one source's layout, and the other source is copied if it clashes."""
-    shape = tuple(map(max, zip(*(view.shape for view in sources), strict=True)))
+    shape = broadcast_shape(sources)
     limits.require_fp16("its scale", work.scale)
     if not e.target.features.planar:
         return binary_on_cores(e, work, sources, target, role, dtype)

@@ -9,7 +9,7 @@ from ane_compiler.graph.activations import RELU
 from ane_compiler.lowering import limits, timing
 from ane_compiler.lowering.nests import Walk, find_nest
 from ane_compiler.lowering.steps import Operand, PlanarWork, Step, Work
-from ane_compiler.lowering.views import View
+from ane_compiler.lowering.views import View, broadcast_shape
 from ane_compiler.target import Target
 from ane_golden.timing import Sizes
 
@@ -98,7 +98,7 @@ class Emitter:
     ) -> View:
         """An element-wise or reducing task on views that broadcast against each other."""
         views = [*sources, result]
-        shape = tuple(map(max, zip(*(view.shape for view in views), strict=True)))
+        shape = broadcast_shape(views)
         views = [need(view.expand(shape)) for view in views]
         nest = find_nest(views, walk, self.target)
         if (

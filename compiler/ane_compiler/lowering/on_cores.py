@@ -11,7 +11,7 @@ from ane_compiler.lowering.copies import copy
 from ane_compiler.lowering.emitter import Emitter, Lacks, need
 from ane_compiler.lowering.nests import Walk
 from ane_compiler.lowering.steps import PlanarWork, TypeZeroWork
-from ane_compiler.lowering.views import View, allocate
+from ane_compiler.lowering.views import View, allocate, broadcast_shape
 from ane_golden.regmap.modes import OpMode, PlanarOp, SecondOperand
 
 _MODES = {
@@ -31,7 +31,7 @@ def binary_on_cores(
 ) -> View:
     if work.op not in _MODES or work.bias:
         raise Lacks("planar")
-    shape = tuple(map(max, zip(*(view.shape for view in sources), strict=True)))
+    shape = broadcast_shape(sources)
     dense = need(max(sources, key=lambda view: view.size).expand(shape)).dense_axis
     pair = allocate((2, *shape), None if dense is None else dense + 1, REAL)
     sign = -1.0 if work.op is PlanarOp.MINIMUM else 1.0

@@ -30,8 +30,7 @@ in the units' speeds must not move it there."""
 
 
 def _reduced(x: View, axes: Sequence[int], dense: int | None) -> View:
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return allocate(shape, dense, REAL)
+    return allocate(ops.reduced(x.shape, axes), dense, REAL)
 
 
 def _as_planes(e: Emitter, x: View, axes: Sequence[int]) -> list[Callable[[], View]]:
@@ -162,7 +161,7 @@ def lower_normalize(
         return binary(e, BINARY["mul"], (x, factor), target, "norm: apply")
 
     def layer_norm(get: Callable[[], View]) -> View:
-        source, shape = get(), _reduced(x, op.axes, None).shape
+        source, shape = get(), ops.reduced(x.shape, op.axes)
         table = allocate((2, *shape), None if kept is None else kept + 1, REAL)
         means, factors = (need(table.slice(0, row, 1)).reshape(shape) for row in range(2))
         e.walk(replace(_SUM, final_scale=share), [source], means, "norm: mean", Walk.REDUCE_PLANE)

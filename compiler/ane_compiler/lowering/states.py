@@ -33,7 +33,7 @@ def lay_out_states(graph: Graph, pairs: Mapping[str, str]) -> StateLayout:
         old, new = inputs[name], graph.outputs[pairs[name]]
         axis = _growing_axis(graph, old, new, pairs[name])
         bar = FIXED_BAR if axis is None else CACHE_BAR
-        shape = tuple(1 if each == axis else size for each, size in enumerate(old.shape))
+        shape = ops.reduced(old.shape, [axis])
         dense = max((each for each in range(old.rank) if each != axis), default=None)
         row = allocate(shape, dense, REAL)
         strides = [modes[0].stride if modes else 0 for modes in row.axes or ()]

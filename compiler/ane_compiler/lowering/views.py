@@ -178,6 +178,10 @@ def allocate(shape: Shape, dense: int | None, dtype: np.dtype[Any]) -> View:
     return pack(shape, [] if dense is None else [dense], others, dtype)
 
 
+def broadcast_shape(views: Sequence[View]) -> Shape:
+    return tuple(map(max, zip(*(view.shape for view in views), strict=True)))
+
+
 def memory_order(view: View) -> list[int]:
     """The view's modes from outermost to innermost in memory, broadcast ones first."""
     return sorted(range(len(view.modes)), key=lambda i: -(view.modes[i].stride or math.inf))

@@ -6,8 +6,8 @@ import numpy as np
 
 from ane_compiler.graph import ops
 from ane_compiler.graph.activations import RELU
-from ane_compiler.graph.builder import GraphBuilder
-from ane_compiler.graph.nodes import Graph, GraphTensor
+from ane_compiler.graph.builder import GraphBuilder, constant
+from ane_compiler.graph.nodes import Graph
 
 
 def expand_clips(graph: Graph) -> None:
@@ -15,15 +15,12 @@ def expand_clips(graph: Graph) -> None:
         if op.function.name != "clip":
             continue
         (low, high), build, x = op.function.parameters, GraphBuilder(node.origin), node.inputs[0]
-
-        def bound(value: float, rank: int = x.rank) -> GraphTensor:
-            return GraphTensor((1,) * rank, data=np.full((1,) * rank, value))
-
+        floor, ceiling = (constant(np.full((1,) * x.rank, bound)) for bound in (low, high))
         if low == 0:
             x = build.activate(x, RELU)
         elif low > -math.inf:
-            x = build.add(ops.Binary("max"), [x, bound(low)], x.shape)
+            x = build.add(ops.Binary("max"), [x, floor])
         if high < math.inf:
-            build.add(ops.Binary("min"), [x, bound(high)], x.shape)
+            build.add(ops.Binary("min"), [x, ceiling])
         if build.nodes:
             graph.replace(node, build.nodes)

@@ -4,7 +4,7 @@ A task has one scale, so each output channel's own becomes a multiplication afte
 """
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ane_compiler.target import Target
 from ane_golden.chunks import PALETTE_ENTRIES
 
 WeightFormat = Literal["fp16", "int8", "palette4"]
-FORMATS = ("fp16", "int8", "palette4")
+FORMATS = get_args(WeightFormat)
 FEW_WEIGHTS = 2048
 """A layer with fewer stays in FP16."""
 
@@ -32,15 +32,13 @@ def compress_weights(graph: Graph, target: Target, wanted: WeightFormat | None) 
         raise ModelError(f"No weight format is called {wanted!r}. Use {', '.join(FORMATS)}.")
     if not target.features.compressed_weights and wanted not in (None, "fp16"):
         raise ModelError(f"Weights in {wanted} need the feature compressed_weights.")
+    if wanted == "fp16" or not target.features.compressed_weights:
+        return
     for node, op in graph.each(ops.Conv):
         if op.source or op.weights.size < FEW_WEIGHTS or not node.plain:
             continue
         rows = op.weights.reshape(len(op.weights), -1)
-        if (
-            wanted == "fp16"
-            or not target.features.compressed_weights
-            or not np.isfinite(rows).all()
-        ):
+        if not np.isfinite(rows).all():
             continue
         # The zeros that a stride or a dilation adds would need an entry of the palette.
         dense = op.strides == op.dilations == op.upsampling == (1, 1)

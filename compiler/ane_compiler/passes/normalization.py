@@ -56,7 +56,7 @@ def _lone_statistic(node: Node, found: Product) -> list[Node]:
         return []
     build, gain = GraphBuilder(node.origin), float(product.gain.item())
     x, floor = _made(build, moment.of), moment.floor > _LOWEST_FLOOR
-    shape = tuple(1 if axis in moment.axes else size for axis, size in enumerate(x.shape))
+    shape = ops.reduced(x.shape, moment.axes)
     if math.prod(shape) != node.output.size or (floor and power == 1):
         return []
     if power == 1:

@@ -177,8 +177,7 @@ def _is_square(node: Node) -> bool:
 def _shape(factor: Factor) -> ops.Shape:
     if isinstance(factor, GraphTensor):
         return factor.shape
-    reduced = () if isinstance(factor, Centred) else factor.axes
-    return tuple(1 if axis in reduced else n for axis, n in enumerate(_shape(factor.of)))
+    return ops.reduced(_shape(factor.of), () if isinstance(factor, Centred) else factor.axes)
 
 
 def _reshaped(product: Product, shape: ops.Shape) -> Product | None:
