@@ -64,6 +64,13 @@ def test_a_weight_that_fp16_cannot_hold_names_its_node(value, message):
         compile_model(model)
 
 
+def test_a_crop_is_refused_though_it_keeps_the_size():
+    g, mode = Writer(), {"coordinate_transformation_mode": "tf_crop_and_resize"}
+    y = g.Resize(g.input("x", (4, 4)), [0.2, 0.2, 0.7, 0.7], "", [4, 4], mode="linear", **mode)
+    with pytest.raises(PlacementError, match="tf_crop_and_resize"):
+        compile_model(g.model(y))
+
+
 def test_free_dimensions():
     g = Writer()
     model = g.model(g.Add(g.input("a", ("batch", 4)), g.input("b", ("batch", 4))))

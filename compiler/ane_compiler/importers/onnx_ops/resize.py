@@ -22,6 +22,8 @@ _HALF = np.float32(0.5)
 @converts("Resize", "Upsample")
 def _resize(c: Context) -> GraphTensor:
     x, shape = c.stored(0), c.result_shape()
+    if (grid := c.attribute("coordinate_transformation_mode")) == "tf_crop_and_resize":
+        raise Refusal(f"the compiler has no coordinate mode {grid!r}", "Slice first, then Resize")
     if shape == x.shape:
         return x
     nearest, dtype = c.attribute("mode", "nearest") == "nearest", x.dtype
@@ -106,7 +108,7 @@ def _places(c: Context, old: int, new: int, scale: np.float32) -> Singles:
                 "ONNX and onnxruntime align corners differently where a scale leaves a fraction",
                 "give the output's sizes instead of scales",
             )
-    raise Refusal(f"the compiler has no coordinate mode {grid!r}", "Slice first, then Resize")
+    raise Refusal(f"coordinate mode {grid!r} is unknown", "export the model again")
 
 
 def _nearest(c: Context, places: Singles, scale: np.float32) -> NDArray[np.intp]:
