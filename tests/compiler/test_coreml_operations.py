@@ -270,6 +270,21 @@ def test_a_state_is_an_input_and_an_output(run):
     assert_close(list(results[-1].values()), [6 * x], 0.01)
 
 
+@pytest.mark.parametrize(("sign", "wanted"), [(1, 1), (-1, 7)])
+def test_only_the_branch_that_is_taken_updates_a_state(run, sign, wanted):
+    def keep_if_positive(x, kept):
+        return mb.cond(
+            pred=mb.greater(x=mb.reduce_sum(x=x), y=np.float16(0)),
+            _true_fn=lambda: mb.coreml_update_state(state=kept, value=x),
+            _false_fn=lambda: mb.read_state(input=kept),
+        )
+
+    specs = mb.TensorSpec((2,), types.fp16), mb.StateTensorSpec((2,), types.fp16)
+    inputs = {"x": np.full(2, sign), "kept": np.full(2, 7)}
+    got = run(convert(keep_if_positive, *specs), inputs, allow_host=True)
+    assert [each.tolist() for each in got] == [[wanted] * 2] * 2
+
+
 def test_a_reshapes_zeros_count_from_the_last_axis(run):
     inputs = [ct.TensorType("x", ct.Shape((ct.RangeDim(1, 8), 2, 3, 4)))]
     model = convert(

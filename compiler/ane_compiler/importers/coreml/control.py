@@ -34,13 +34,22 @@ def _loop(t: Translation, op: Any) -> list[str]:
 
 @translates("cond")
 def _branch(t: Translation, op: Any) -> list[str]:
+    from coremltools.converters.mil.mil.types import is_state
+
     if (taken := t.known(op.pred)) is not None:
         return _run(t, op.blocks[0 if taken.all() else 1], [], "taken")
     for first, second in zip(*(block.outputs for block in op.blocks), strict=True):
         if t.shape(first) != t.shape(second):
             raise Untranslatable("its branches give different shapes")
-    branches = [_run(t, block, [], f"branch{i}") for i, block in enumerate(op.blocks)]
+    before = {var: name for var, name in t.names.items() if is_state(var.sym_type)}
+    branches, states = [], []
+    for i, block in enumerate(op.blocks):
+        t.names |= before
+        branches.append(_run(t, block, [], f"branch{i}"))
+        states.append([t.names[var] for var in before])
     test = t.add("Squeeze", op.pred)
+    for var, first, second in zip(before, *states, strict=True):
+        t.names[var] = first if first == second else t.add("Where", test, first, second)
     return [t.add("Where", test, *pair) for pair in zip(*branches, strict=True)]
 
 
