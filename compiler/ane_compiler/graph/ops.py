@@ -18,7 +18,7 @@ Pads = tuple[int, int, int, int]
 NO_PADS: Pads = (0, 0, 0, 0)
 
 
-def reduced(shape: Shape, axes: Container[int]) -> Shape:
+def reduced(shape: Shape, axes: Container[int | None]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
