@@ -10,7 +10,7 @@ from ane_compiler import require_onnx
 from ane_cosim.host import DramTiming
 from ane_cosim.performance.workloads import WORKLOADS
 from ane_cosim.progress import Progress
-from ane_cosim.runner import run_in
+from ane_cosim.runner import check_fits, run_in
 from ane_cosim.session import Session
 from ane_golden import InputError, Program
 from ane_golden.inputs import Inputs
@@ -55,6 +55,7 @@ def sweep(
     ]
     for each in configs:
         program, inputs = _build(workload, each)
+        check_fits(program, each)
         macs = sum(task.macs for task in program.tasks())
         with (
             nullcontext()

@@ -47,6 +47,7 @@ def test_a_sweep_shows_a_copy_bound_by_bandwidth(anesim, tmp_path):
         ("--sweep bandwidth=0", "at least 1 byte"),
         ("--sweep bandwidth=128", "bus_bytes must be"),
         ("--sweep cores=1 --workload nothing", "no workload"),
+        ("--sweep cores=1 --workload conv3x3_int8 --preset nano --backend estimate", "int8"),
         ("--sweep cores=1 --plot a.doc", "must end in"),
         ("--plot a.svg", "--sweep"),
         ("simulation --sim icarus", "Verilator"),
