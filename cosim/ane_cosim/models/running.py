@@ -86,8 +86,15 @@ def run_model(
         follower = Follower(model, config, engine=hardware if session else None)
         outputs = follower.run(inputs)
     warn_of_overflows(follower.steps)
+    return together(results, outputs, backend if programs else "host", config)
+
+
+def together(
+    results: Sequence[RunResult], outputs: dict[str, Array], backend: str, config: Config
+) -> RunResult:
+    """A model's result, from those of its programs that were simulated."""
     if not results:
-        return RunResult(outputs=outputs, backend=backend if programs else "host", config=config)
+        return RunResult(outputs=outputs, backend=backend, config=config)
     return RunResult(
         outputs=outputs,
         backend=backend,

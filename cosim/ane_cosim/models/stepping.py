@@ -1,14 +1,13 @@
 """Runs programs or models that keep state, one step after another."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
 
 from ane_cosim.driver import Request
 from ane_cosim.host import DramTiming
 from ane_cosim.models.following import Follower, Runnable
-from ane_cosim.models.running import programs_of, warn_of_overflows
+from ane_cosim.models.running import programs_of, together, warn_of_overflows
 from ane_cosim.progress import Progress
 from ane_cosim.runner import RunResult, check_fits, check_options, result_of
 from ane_cosim.scoreboard import Observer
@@ -51,7 +50,7 @@ class Stepper:
     def step(
         self, model: Runnable, inputs: Inputs, *, seconds: float = DEFAULT_SECONDS
     ) -> RunResult:
-        results = [RunResult(outputs={}, backend="host", config=self.config)]
+        results: list[RunResult] = []
 
         def engine(program: Program, arrays: Inputs, observe: Observer) -> dict[str, Array]:
             results.append(self._run(self._resident.image(program, arrays), observe, seconds))
@@ -61,7 +60,8 @@ class Stepper:
         follower = Follower(model, self.config, engine=engine, keeps_state=True)
         outputs = follower.run(inputs)
         warn_of_overflows(follower.steps)
-        return replace(results[-1], outputs=outputs)
+        simulated = [result for result in results if result.simulator]
+        return together(simulated, outputs, self.backend if results else "host", self.config)
 
     def _run(self, image: Image, observe: Observer, seconds: float) -> RunResult:
         if self.backend == "golden":
