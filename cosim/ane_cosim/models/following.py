@@ -134,6 +134,7 @@ class Follower:
         self._source: SourceModel | None = getattr(model, "source", None) if compare else None
         self._reference: Mapping[str, Array] = {}
         self._host_writers: dict[str, Observation] = {}
+        self._handed_over: set[str] = set()
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         model = self._model
@@ -205,15 +206,15 @@ class Follower:
 
     def _hand_over(self, name: str, array: Array) -> Array:
         """A tensor as the engine gets it. What is lost in one from the host is its node's doing."""
-        if array.dtype.kind != "f":
+        if array.dtype.kind != "f" or not (writer := self._host_writers.get(name)):
             return array
-        if writer := self._host_writers.get(name):
-            with np.errstate(over="ignore"):
-                narrow = array.astype(np.float16)
-            writer.overflowed = int(np.count_nonzero(np.isinf(narrow) & np.isfinite(array)))
-            writer.not_numbers = int(np.count_nonzero(np.isnan(array)))
-            return narrow
-        return array
+        with np.errstate(over="ignore"):
+            narrow = array.astype(np.float16)
+        if name not in self._handed_over:  # Several programs may read it.
+            self._handed_over.add(name)
+            writer.overflowed += int(np.count_nonzero(np.isinf(narrow) & np.isfinite(array)))
+            writer.not_numbers += int(np.count_nonzero(np.isnan(array)))
+        return narrow
 
     def _compare(self, step: Observation, name: str, value: Array, masked: bool) -> None:
         if self._source and name in self._reference:
