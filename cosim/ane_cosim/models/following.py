@@ -102,14 +102,13 @@ def _observer(
     return observe
 
 
-def _bound_masks(program: Program, inputs: Inputs) -> Inputs:
+def _bound_masks(program: Program, inputs: dict[str, Array]) -> dict[str, Array]:
     """Attention masks as the engine should get them."""
-    named = _by_name(inputs, [port.name for port in program.inputs])
-    if named is None or not (masks := _facts(program, "masked_inputs")):
+    if not (masks := _facts(program, "masked_inputs")):
         return inputs
     from ane_compiler.passes.masks import bounded
 
-    return {n: bounded(a) if n in masks and a.dtype.kind == "f" else a for n, a in named.items()}
+    return {n: bounded(a) if n in masks and a.dtype.kind == "f" else a for n, a in inputs.items()}
 
 
 class Follower:
@@ -139,11 +138,11 @@ class Follower:
     def run(self, inputs: Inputs) -> dict[str, Array]:
         model = self._model
         if isinstance(model, Program):
-            named = _by_name(inputs, [port.name for port in model.inputs])
             with warnings.catch_warnings(action="ignore", category=InputWarning):
                 bind_inputs(model, inputs)  # Refuses a wrong shape before the values are read.
-            _warn_of_not_numbers(named or {})
-            return dict(self._program(model, inputs if named is None else named, self.steps, ()))
+            named = _by_name(inputs, [port.name for port in model.inputs])
+            _warn_of_not_numbers(named)
+            return dict(self._program(model, named, self.steps, ()))
         from ane_compiler.stages import HostStage
 
         if getattr(model, "states", None) and not self._keeps_state:
@@ -156,7 +155,7 @@ class Follower:
             if isinstance(stage, HostStage):
                 values |= self._host(stage, values, [next(steps) for _ in stage.nodes])
             else:
-                arrays = {port.name: values[port.name] for port in stage.program.inputs}
+                arrays = {port.name: np.asarray(values[port.name]) for port in stage.program.inputs}
                 own = [next(steps) for _ in range(stage.program.task_count)]
                 values |= self._program(stage.program, arrays, own, stage.probes, stage.masks)
         return {
@@ -181,16 +180,12 @@ class Follower:
     def _program(
         self,
         program: Program,
-        inputs: Inputs,
+        given: dict[str, Array],
         steps: Sequence[Observation],
         probes: Sequence["LayerProbe"],
         masks: frozenset[str] = frozenset(),
     ) -> Mapping[str, Array]:
-        if isinstance(inputs, dict):
-            given = dict(_bound_masks(program, inputs))  # type: ignore[arg-type]
-            inputs = {
-                name: self._hand_over(name, np.asarray(array)) for name, array in given.items()
-            }
+        inputs = {n: self._hand_over(n, a) for n, a in _bound_masks(program, given).items()}
         program.check_outputs()
         observe = _observer(program, steps, self._count_dropped)
         if self._engine is not None:
@@ -244,13 +239,10 @@ def _overflows(finished: TaskRun, masked: bool) -> int:
     return finished.overflowed
 
 
-def _by_name(inputs: Inputs, names: Sequence[str]) -> dict[str, Array] | None:
-    """None for inputs that `place` will refuse, and say why."""
+def _by_name(inputs: Inputs, names: Sequence[str]) -> dict[str, Array]:
     given = [inputs] if isinstance(inputs, np.ndarray) else inputs
-    with suppress(ValueError):
-        pairs = given.items() if isinstance(given, Mapping) else zip(names, given, strict=True)
-        return {name: np.asarray(value) for name, value in pairs}
-    return None
+    pairs = given.items() if isinstance(given, Mapping) else zip(names, given, strict=True)
+    return {name: np.asarray(value) for name, value in pairs}
 
 
 def _warn_of_not_numbers(inputs: Mapping[str, Array]) -> None:
