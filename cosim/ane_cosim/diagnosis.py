@@ -15,7 +15,7 @@ from ane_waveforms import Difference, Trace, Window, check
 _CYCLES_BEFORE = 200_000
 """More than the longest sum takes, unless its task has many channels and very many inputs."""
 _CYCLES_AFTER = 200
-_EVERY_LANE_UP_TO = 64
+EVERY_LANE_UP_TO = 64
 _AT_ONCE_UP_TO = 8
 """So few lanes add little to a trace, and save a second run."""
 
@@ -65,7 +65,7 @@ def diagnose(session: Session, job: Rerun, path: Path, progress: Progress | None
     early = found.signal.startswith(("source.", "operand.", "gather.", "core"))
     last = found.cycle + (_CYCLES_BEFORE if early else _CYCLES_AFTER)
     around = Window(max(found.cycle - _CYCLES_BEFORE, 0), last)
-    scope = "all" if lanes <= _EVERY_LANE_UP_TO else f"core{found.core or 0}.lane{found.lane or 0}"
+    scope = "all" if lanes <= EVERY_LANE_UP_TO else f"core{found.core or 0}.lane{found.lane or 0}"
     rerun(Tracing(path, scope, task=found.task, cycles=around))
     return _describe(check(Trace(path)).difference or found, path)
 

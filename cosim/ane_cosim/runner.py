@@ -148,11 +148,13 @@ def check_options(
     verilog: Sequence[object] = (),
     *,
     backends: Sequence[str] = ("cosim", "golden"),
-    parallel: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> Config:
     """Refuse options that contradict each other. Returns `config`, or the backend's default."""
     if backend not in backends:
         raise InputError(f"no backend is called {backend!r}: use {' or '.join(backends)}")
+    parallel = jobs not in (None, 1) or scheduler is not None
     name = "the golden model" if backend == "golden" else "an estimate"
     if backend != "cosim" and waves is not None:
         raise InputError(f"{name} has no waveform: use the cosim backend")

@@ -12,11 +12,7 @@ from ane_cosim.driver import TaskCounters
 from ane_cosim.host import DramTiming
 from ane_cosim.models.accuracy import DEFAULT_MAX_ERROR, TensorError, json_safe
 from ane_cosim.models.following import Follower, Observation, Runnable
-from ane_cosim.models.running import (
-    OverflowWarning,
-    programs_of,
-    run_model,
-)
+from ane_cosim.models.running import OverflowWarning, programs_of, run_model
 from ane_cosim.progress import Progress
 from ane_cosim.runner import check_fits, check_options
 from ane_cosim.session import DEFAULT_SECONDS
@@ -120,8 +116,9 @@ def profile(
     The `golden` backend gives accuracy alone, and `estimate` needs no simulator for its cycles.
     `jobs` and `scheduler` are those of `run_model`.
     """
-    parallel = jobs not in (None, 1) or scheduler is not None
-    config = check_options(backend, config, verilog=verilog, backends=_BACKENDS, parallel=parallel)
+    config = check_options(
+        backend, config, verilog=verilog, backends=_BACKENDS, jobs=jobs, scheduler=scheduler
+    )
     if inputs is None and backend == "golden":
         raise InputError("the golden model counts no cycles: give inputs, or use another backend")
     for program in programs_of(model):

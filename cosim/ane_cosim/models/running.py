@@ -50,8 +50,7 @@ def run_model(
     outputs against onnxruntime's. With several `jobs`, or the address of a Dask `scheduler`,
     stretches of tasks are simulated at the same time, and the limits are each stretch's.
     """
-    parallel = jobs not in (None, 1) or scheduler is not None
-    config = check_options(backend, config, waves, verilog, parallel=parallel)
+    config = check_options(backend, config, waves, verilog, jobs=jobs, scheduler=scheduler)
     programs = programs_of(model)
     for program in programs:
         check_fits(program, config)

@@ -12,14 +12,8 @@ TRACE_FILE = "trace.vcd"
 """Written in the simulator's own folder, and copied to the user's path when it has closed."""
 
 MAX_TRACE_BYTES = 2 << 30
-
-
-def verilator_build_flags() -> list[str]:
-    return ["--trace-vcd"]
-
-
-def verilator_run_flags() -> list[str]:
-    return ["--trace", "--trace-file", TRACE_FILE]
+VERILATOR_BUILD_FLAGS = ("--trace-vcd",)
+VERILATOR_RUN_FLAGS = ("--trace", "--trace-file", TRACE_FILE)
 
 
 def icarus_modules(top: str) -> dict[str, str]:

@@ -1,14 +1,13 @@
 """Builds a design with Icarus Verilog."""
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from cocotb_tools import config as cocotb_config
 
 from ane_cosim.sim import cache, dump
-from ane_cosim.sim.process import run_tool
+from ane_cosim.sim.process import build_folder, run_tool
 from ane_cosim.sim.tools import Simulator
 
 _COMPILED = "simulator.vvp"
@@ -26,7 +25,7 @@ def command(
 
     def build(entry: Path) -> None:
         on_build()
-        with tempfile.TemporaryDirectory(prefix="anesim-build-") as name:
+        with build_folder() as name:
             Path(name, "design.v").write_text(text)
             run_tool([simulator.path, *flags, "design.v"], Path(name))
             shutil.move(Path(name, _COMPILED), entry)

@@ -48,7 +48,7 @@ def command(
     flags = [*_FLAGS, "--top-module", top]
     flags += ["--hierarchical"] if shared else []
     flags += ["--unroll-count", "1"] if design.looped else []
-    flags += dump.verilator_build_flags() if trace else []
+    flags += dump.VERILATOR_BUILD_FLAGS if trace else []
     flags += ["--coverage-line", "--coverage-toggle"] if design.coverage else []
     compiler = find_compiler(simulator.path, search_path())
     chosen = [] if compiler.is_usual else [f"CXX={compiler.command}", f"LINK={compiler.command}"]
@@ -78,7 +78,7 @@ def command(
     entry = cache.ensure(
         cache.entry_path("verilator", toolchain, sources, flags, make_flags, *own_main), build
     )
-    run_flags = list(dump.verilator_run_flags()) if trace else []
+    run_flags = list(dump.VERILATOR_RUN_FLAGS) if trace else []
     if design.coverage:
         run_flags.append(f"+verilator+coverage+file+{design.coverage / uuid.uuid4().hex}.dat")
     return [str(entry / _EXECUTABLE), *run_flags]

@@ -67,9 +67,9 @@ def accumulator_work(case: Convolution, slots: int) -> Iterator[tuple[Terms, Arr
 
 def plain_sums(steps: Array, numerics: Numerics) -> tuple[Terms, Expected]:
     """A sum for each row of `steps`, which are terms in the accumulator's steps."""
-    worth = wires.real(steps.reshape(-1, steps.shape[-1]), numerics, integer=False)
     length = steps.shape[-1]
     rows = steps.reshape(-1, length)
+    worth = wires.real(rows, numerics, integer=False)
     expected = Expected(
         mac.running_sums(rows, numerics=numerics).ravel(),
         lambda at: f"step {at % length} of the sum of {worth[at // length].tolist()}",

@@ -11,7 +11,7 @@ import numpy as np
 from cocotb.task import current_task
 
 from ane_cosim.cycle_limit import UNKNOWN_MEMORY, default_cycle_limit
-from ane_cosim.diagnosis import explain_trace
+from ane_cosim.diagnosis import EVERY_LANE_UP_TO, explain_trace
 from ane_cosim.driver import FaultRecord, Hardware, Request, TaskCounters
 from ane_cosim.errors import LimitReached
 from ane_cosim.host import DramTiming, HostJob, Record
@@ -28,7 +28,6 @@ from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
 from ane_hdl.config import Config
 
-_EVERY_LANE_UP_TO = 64
 _HANG_CYCLES = 10_000
 """How much of a job that hung is run again."""
 
@@ -191,7 +190,7 @@ class EngineTB:
             return explain_trace(self._tracer.save())
         log.error("%s. Running it again with a trace", error)
         name = re.sub(r"\W+", "-", current_task().get_name().removeprefix("Test "))
-        few = self.hardware.cores * self.hardware.lanes <= _EVERY_LANE_UP_TO
+        few = self.hardware.cores * self.hardware.lanes <= EVERY_LANE_UP_TO
         request = Tracing(f"{name}-failure.vcd", "all" if few else "core0.lane0")
         await signals.reset(self.dut)
         try:
