@@ -17,7 +17,7 @@ from cocotb.triggers import FallingEdge, ReadOnly
 
 from ane_cosim.driver import Hardware, Request
 from ane_cosim.tracing import probes
-from ane_cosim.tracing.datapath_probes import FINISHER
+from ane_cosim.tracing.datapath_probes import READOUT
 from ane_cosim.tracing.plan import BODY_FILE
 from ane_cosim.tracing.recorder import Recorder, as_request
 from ane_cosim.tracing.sampler import Sampler
@@ -43,7 +43,7 @@ class EngineTracer:
                 f"cannot see inside {dut._path}: trace the instance of {probes.ENGINE_MODULE}, "
                 "and give Verilator --public-flat-rw"
             )
-        drain = next(n for n in count(1) if self._find(f"{FINISHER}readouts.copy{n}") is None)
+        drain = next(n for n in count(1) if self._find(READOUT.format(n)) is None)
         config = replace(hardware.config, max_drain=drain)
         self._recorder = Recorder(request, config, l2)
         self._recorder.keep_only(lambda source: self._find(source) is not None)

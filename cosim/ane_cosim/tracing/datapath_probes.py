@@ -29,6 +29,8 @@ from ane_hdl.lib.formats import first_sample, table_bytes
 from ane_waveforms.values import TABLE_FRACTION_BITS, TERM_BITS
 
 FINISHER = "datapath.finisher."
+READOUT = FINISHER + "readouts.copy{}"
+"""There are as many as the drain is wide."""
 
 
 def datapath_probes(config: Config) -> Iterator[Probe]:

@@ -1,4 +1,4 @@
-"""Every traced signal: its stable name and width, and where the RTL has it today.
+"""Every traced signal: its stable name and width, and where the RTL has it.
 
 Only this file and `datapath_probes` know the RTL's names.
 """
