@@ -21,8 +21,10 @@ def float32(model: onnx.ModelProto, inputs: Mapping[str, ArrayLike]) -> dict[str
 
 
 def cosine(a: ArrayLike, b: ArrayLike) -> float:
+    """0 if either is all zeros or is not finite: NaN is never below a limit."""
     x, y = (np.asarray(values, np.float64).ravel() for values in (a, b))
-    return float(x @ y / np.linalg.norm(x) / np.linalg.norm(y))
+    with np.errstate(invalid="ignore"):
+        return float(np.nan_to_num(x @ y / np.linalg.norm(x) / np.linalg.norm(y)))
 
 
 def relative_error(got: ArrayLike, wanted: ArrayLike) -> float:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from networks.reference import cosine
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LANE = EXAMPLES / "own_lane" / "my_lane.v"
 ON_ICARUS = ("regress", "--sim=icarus", "--verilog")
@@ -35,6 +37,11 @@ def test_verilog_that_would_not_be_tested_is_refused(anesim, tmp_path, text, opt
     if text is not None:
         (tmp_path / "mine.v").write_text(text)
     assert cause in anesim(*ON_ICARUS, "mine.v", *options, status=2).stderr
+
+
+@pytest.mark.parametrize("ruined", [[0, 0], [float("inf"), 2], [float("nan"), 2]])
+def test_a_ruined_output_is_below_any_examples_least_cosine(ruined):
+    assert cosine(ruined, [1, 2]) == 0
 
 
 def test_a_new_activation(capsys):
