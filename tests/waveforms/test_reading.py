@@ -156,6 +156,15 @@ def test_a_cut_trace_is_read_as_far_as_it_goes(traced, tmp_path, pack):
     assert summary.tasks[0].whole and not summary.as_json()["complete"]
 
 
+def test_an_fst_whose_converter_fails_is_cut_short(tmp_path, monkeypatch):
+    (tmp_path / "fst2vcd").write_text('#!/bin/sh\n/bin/cat "$2"; exit 1\n')
+    (tmp_path / "fst2vcd").chmod(0o755)
+    monkeypatch.setenv("ANESIM_TOOL_PATH", str(tmp_path))
+    (tmp_path / "a.fst").write_text(OTHER)
+    with pytest.warns(InputWarning, match="cut short"):
+        assert rows(tmp_path / "a.fst") == ROWS
+
+
 @pytest.mark.parametrize("content", [b"", b"hello", b"\x93NUMPY\0$", OTHER[:200].encode()])
 def test_what_is_no_vcd(tmp_path, content):
     (tmp_path / "a.vcd").write_bytes(content)

@@ -60,6 +60,8 @@ def _fst_blocks(path: Path) -> Iterator[bytes]:
         try:
             while block := child.stdout.read(_BLOCK_BYTES):
                 yield block
+            if child.wait():
+                raise EOFError
         finally:
             child.kill()
 
