@@ -8,13 +8,7 @@ from typing import Annotated
 import typer
 
 from ane_cli import models
-from ane_cli.files import (
-    InputFiles,
-    OutputFile,
-    check_writable,
-    input_paths,
-    save_outputs,
-)
+from ane_cli.files import InputFiles, OutputFile, check_writable, input_paths, save_outputs
 from ane_cli.hardware import Chosen, Json, with_hardware
 from ane_cli.synth import Device, Keep, Seed, print_resources
 from ane_golden import InputError, MismatchError
@@ -77,10 +71,7 @@ def build(
 
 @app.command()
 def run(
-    program: Annotated[
-        Path,
-        typer.Argument(metavar="PROGRAM|MODEL", help="An .anec or .hwx; an .onnx or .mlpackage."),
-    ],
+    program: models.ProgramOrModel,
     port: Annotated[str, typer.Option(metavar="DEVICE", help="Such as /dev/ttyUSB0 or COM3.")],
     output: OutputFile,
     inputs: InputFiles = None,

@@ -29,6 +29,9 @@ Jobs = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Simulate them on this Dask cluster.")
 ]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

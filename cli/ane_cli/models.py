@@ -1,4 +1,4 @@
-"""What `compile`, `run` and `profile` share: a model's options, and its placement report."""
+"""What the commands that take a model share: its options, and its placement report."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from ane_compiler import CompiledModel, NodePlacement, Placement
     from ane_cosim.models.following import Runnable
 
+ProgramOrModel = Annotated[
+    Path, typer.Argument(metavar="PROGRAM|MODEL", help="An .anec or .hwx; an .onnx or .mlpackage.")
+]
 Dims = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=N", help="Fix one of a model's free dimensions."),

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ane_cli.files import check_writable, input_paths
-from ane_cli.hardware import Chosen, Jobs, Json, Scheduler, Sim, Verilog, with_hardware
+from ane_cli.hardware import Chosen, Jobs, Json, Scheduler, Sim, Timeout, Verilog, with_hardware
 from ane_cli.models import (
     AllowHost,
     Calibrate,
@@ -74,9 +74,7 @@ def profile(
         str | None,
         typer.Option(metavar="0.05|5%", help="Exit with 1 if a layer overflows or errs by more."),
     ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
-    ] = DEFAULT_SECONDS,
+    timeout: Timeout = DEFAULT_SECONDS,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a report with a roofline plot.")
     ] = None,

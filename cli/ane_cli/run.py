@@ -14,13 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from ane_cli import models, trace_options
-from ane_cli.files import (
-    InputFiles,
-    OutputFile,
-    check_writable,
-    input_paths,
-    save_outputs,
-)
+from ane_cli.files import InputFiles, OutputFile, check_writable, input_paths, save_outputs
 from ane_cli.hardware import (
     DEFAULT_PRESET,
     Chosen,
@@ -28,6 +22,7 @@ from ane_cli.hardware import (
     Json,
     Scheduler,
     Sim,
+    Timeout,
     Verilog,
     with_hardware,
 )
@@ -54,10 +49,7 @@ class Backend(StrEnum):
 
 @with_hardware
 def run(
-    program: Annotated[
-        Path,
-        typer.Argument(metavar="PROGRAM|MODEL", help="An .anec or .hwx; an .onnx or .mlpackage."),
-    ],
+    program: models.ProgramOrModel,
     output: OutputFile,
     inputs: InputFiles = None,
     hardware: Chosen = Chosen(),
@@ -76,9 +68,7 @@ def run(
     max_cycles: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="By default, scaled to the program.")
     ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="The limit on simulation time.")
-    ] = DEFAULT_SECONDS,
+    timeout: Timeout = DEFAULT_SECONDS,
     dims: models.Dims = None,
     allow_host: models.AllowHost = False,
     host: models.Host = None,
