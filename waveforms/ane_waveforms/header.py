@@ -45,13 +45,12 @@ class TraceHeader:
 
     @classmethod
     def parse(cls, version: str) -> "TraceHeader | None":
-        found = re.match(r"ane-cosim trace (\d{1,9}) ", version)
-        if found and int(found[1]) > FORMAT:
-            raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
-        if not (found and (match := _VERSION.fullmatch(version))):
-            if found:
-                raise InputError("the trace's $version line is damaged: trace the run again")
+        if not (found := re.match(r"ane-cosim trace (\d{1,9}) ", version)):
             return None
+        if int(found[1]) > FORMAT:
+            raise InputError(f"the trace has format {found[1]}, from a newer anesim: upgrade")
+        if not (match := _VERSION.fullmatch(version)):
+            raise InputError("the trace's $version line is damaged: trace the run again")
         cores, lanes, bus, drain, latency, last = map(int, match.groups()[1:7])
         sizes = cores, lanes, bus, drain, latency, last
         try:

@@ -213,10 +213,10 @@ class Trace:
 
         The state is one dictionary, updated in place. Without a clock, each time is a cycle.
         """
-        window, state = window or Window(), dict.fromkeys(names, 0)
+        window = window or Window()
+        state: State = dict.fromkeys(names, UNKNOWN)
         aliases: dict[str, list[str]] = {}
         for name in state:
-            state[name] = UNKNOWN
             aliases.setdefault(self._variables[self.resolve(name)].code, []).append(name)
         widths = {variable.code: variable.width for variable in self._variables.values()}
         written: list[str] = []

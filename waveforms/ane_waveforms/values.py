@@ -63,9 +63,14 @@ _RADIXES = {
     r".*(addr|address|data|strb|strobes|word|base\d*|offset)|activity\.cores": Radix.HEX,
 }
 SATURATIONS = ("no", "+inf", "-inf")
+_STATE_NAMES = {
+    Radix.SATURATION: SATURATIONS,
+    Radix.PHASE: tuple(Phase.__members__),
+    Radix.FAULT: tuple(Fault.__members__),
+}
 
 
-def radix_of(name: str, numerics: Numerics = CHIP) -> Radix:
+def radix_of(name: str, numerics: Numerics) -> Radix:
     """For a signal of the engine's own traces. SUM has the point of the trace's numerics."""
     radix = next((r for pattern, r in _RADIXES.items() if re.fullmatch(pattern, name)), Radix.UINT)
     return Radix.SUM if radix is Radix.Q16 and numerics != CHIP else radix
@@ -201,12 +206,5 @@ def show(value: int, width: int, radix: Radix, numerics: Numerics = CHIP) -> str
             return term_text(signed(value, width))
         case Radix.SEGMENT:
             return segment_text(value)
-    names = state_names(radix)
+    names = _STATE_NAMES.get(radix, ())
     return names[value] if value < len(names) else str(value)
-
-
-def state_names(radix: Radix) -> tuple[str, ...]:
-    if radix is Radix.SATURATION:
-        return SATURATIONS
-    states = {Radix.PHASE: Phase, Radix.FAULT: Fault}.get(radix)
-    return () if states is None else tuple(states.__members__)
