@@ -36,7 +36,7 @@ def anesim(*arguments: object) -> tuple[dict[str, Any], float, int]:
     return json.loads(report), usage.ru_utime + usage.ru_stime, peak
 
 
-def measure(model: Path, inputs: list[str], options: list[str], *, run: bool) -> dict[str, Any]:
+def measure(model: Path, inputs: list[str], options: list[str]) -> dict[str, Any]:
     given = [f"--input={name}={model.parent / name}.npy" for name in inputs]
     files = [*model.parent.glob(f"{model.name}*"), *model.glob("Data/**/*")]
     with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +45,9 @@ def measure(model: Path, inputs: list[str], options: list[str], *, run: bool) ->
             "compile", model, *given, "-o", program, "--preset=m1", "--allow-host", *options
         )
         hosted = [node for node in report["placement"]["nodes"] if node["status"] == "host"]
-        result = {
+        ran, *_ = anesim("run", program, *given, "-o", outputs, "--backend=golden")
+        [got], wanted = np.load(outputs).values(), np.load(model.parent / "expected.npy")
+        return {
             "bytes": sum(file.stat().st_size for file in files if file.is_file()),
             "programs": report["programs"],
             "tasks": report["tasks"],
@@ -53,20 +55,16 @@ def measure(model: Path, inputs: list[str], options: list[str], *, run: bool) ->
             "host_share": report["placement"]["host_share"],
             "seconds": seconds,
             "peak": peak,
+            "error": float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted)),
+            "warnings": ran["warnings"],
         }
-        if run:
-            report, *_ = anesim("run", program, *given, "-o", outputs, "--backend=golden")
-            [got], wanted = np.load(outputs).values(), np.load(model.parent / "expected.npy")
-            error = float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
-            result |= {"error": error, "warnings": report["warnings"]}
-    return result
 
 
 def measured(model: Path, inputs: list[str], *options: str) -> dict[str, Any]:
     kept = model.with_name(f"result-{model.stem}{''.join(options)}.json")
     if not kept.exists():
         print("Measuring", model, *options, file=sys.stderr)
-        write_atomically(kept, json.dumps(measure(model, inputs, [*options], run=True)))
+        write_atomically(kept, json.dumps(measure(model, inputs, [*options])))
     return json.loads(kept.read_text())
 
 

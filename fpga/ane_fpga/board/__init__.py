@@ -1,1 +1,1 @@
-"""The engine on a board: its gateware, its bitstream, and the host's end of the serial link."""
+"""The engine on a board: its gateware, and the host's end of the serial link."""

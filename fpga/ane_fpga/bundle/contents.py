@@ -30,7 +30,6 @@ def check_prefix(prefix: str) -> None:
 
 def bundle(config: Config, unit: Unit, prefix: str, test: Vectors | None) -> dict[str, bytes]:
     """The top module's file comes first. `test` adds the engine's software and testbenches."""
-    check_prefix(prefix)
     block = unit.block(config)
     modules = emit(block, prefix)
     top = next(iter(modules))

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ane_cosim.models.exploring import Area
-from ane_cosim.progress import Progress
 from ane_cosim.sim import cache
 from ane_cosim.sim.tools import find_synthesis_tool
 from ane_cosim.sim.units import Unit
@@ -15,22 +14,19 @@ from ane_hdl.config import PRESETS
 from ane_hdl.verilog import emit
 
 
-def unit_areas(numerics: Numerics, progress: Progress | None = None) -> Area:
+def unit_areas(numerics: Numerics) -> Area:
     """As `anesim synth --preset fpga --unit NAME --no-route` gives them. They are cached."""
 
     def luts(unit: Unit) -> int:
         modules = emit(unit.block(replace(PRESETS["fpga"], numerics=numerics)))
 
         def measure(entry: Path) -> None:
-            with toolchain(["yosys"], None, progress) as tools:
-                (entry / "luts").write_text(
-                    str(flow.map_to_ecp5(tools, modules, flatten=False).lut4)
-                )
+            with toolchain(["yosys"], None, None) as tools:
+                resources = flow.map_to_ecp5(tools, modules, flatten=False)
+            (entry / "luts").write_text(str(resources.lut4))
 
-        yosys, steps = (
-            find_synthesis_tool("yosys"),
-            flow.ecp5_steps("", flatten=False, crowded=False),
-        )
+        yosys = find_synthesis_tool("yosys")
+        steps = flow.ecp5_steps("", flatten=False, crowded=False)
         entry = cache.entry_path("area", yosys, yosys.stat().st_mtime, steps, modules)
         return int((cache.ensure(entry, measure) / "luts").read_text())
 
