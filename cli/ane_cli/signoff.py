@@ -69,9 +69,9 @@ def _stress(
     ] = None,
 ) -> None:
     from ane_cli.terminal import new_table, print_table, show_progress
-    from ane_cosim.signoff.rig import ENGINES
-    from ane_cosim.signoff.stress import Stress, run_stress
     from ane_cosim.sim.tools import find_simulator
+    from ane_cosim.stress.campaign import Stress, run_stress
+    from ane_cosim.stress.rig import ENGINES
 
     version, counts = find_simulator("verilator").version, cores or list(ENGINES)
     if preset is not None and (cores or preset not in PRESETS):

@@ -111,6 +111,14 @@ class Task:
         return self.task_type in _TWO_SOURCES
 
     @cached_property
+    def is_pointwise(self) -> bool:
+        """Each result depends on its own place in the sources alone, so it can work in place."""
+        if not self.on_cores:
+            return not self.reduces and not self.pools
+        moves = self.pad_x or self.pad_y or self.stride_x * self.stride_y > 1
+        return self.op_mode == OpMode.COPY and not moves
+
+    @cached_property
     def accumulates(self) -> bool:
         return self.on_cores and self.op_mode == OpMode.CONVOLUTION
 

@@ -7,9 +7,9 @@ import pytest
 
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import require
-from ane_cosim.host import DramTiming, Record
+from ane_cosim.host import DramTiming
 from ane_cosim.session import request_for
-from ane_golden import Fault, Format, Program, Tensor, check_program, convolution, place, tables
+from ane_golden import Fault, Format, Program, Tensor, convolution, place, tables
 from ane_golden.assembler import link
 from ane_golden.regmap.modes import (
     DMA_ALIGNMENT,
@@ -23,7 +23,6 @@ from ane_golden.regmap.modes import (
     TableWord,
 )
 from ane_golden.regmap.task import HEADER_WORDS
-from ane_golden.tensor import align
 
 _SIGNALLING_NAN = FP16_INFINITY + 1
 
@@ -32,25 +31,6 @@ def _changed(program: Program, **fields: int | list[int]) -> Program:
     """Its last task with other fields, which a builder might refuse."""
     *others, last = program.tasks()
     return replace(program, descriptors=link([*others, last.replace(**fields)])[0])
-
-
-def _expect(fault: Fault, program: Program, engine: EngineBench) -> Record:
-    if fault != Fault.UNIMPLEMENTED_MODE:
-        check_program(program, **engine.made_for)
-    image = place(program, random_inputs(program, np.random.default_rng(0)))
-    record = engine.check(image.memory, [request_for(image)], reset=False).record
-    found = record.events[0].fault
-    require(found == fault, f"the program gave {found.name}, not {fault.name}")
-    return record
-
-
-@pytest.mark.parametrize("over", [0, 1])
-def test_the_last_byte_of_l2(over: int, engine: EngineBench) -> None:
-    builder, shape = engine.builder(), (1, 1, 1, L2_ALIGNMENT + over)
-    row = Tensor.packed(None, engine.session.config.l2_bytes - L2_ALIGNMENT, shape, Format.INT8)
-    builder.copy(builder.input("x", shape), row)
-    builder.copy(row, builder.output("y", shape))
-    _expect(Fault.L2_RANGE if over else Fault.NONE, builder.program(), engine)
 
 
 def test_l2_is_a_ring(engine: EngineBench, rng: np.random.Generator) -> None:
@@ -77,7 +57,7 @@ def test_a_table_needs_its_own_spacing(shape: int, engine: EngineBench) -> None:
         known = any(shape == own and k in ks for own, ks in TABLE_KS.items())
         known &= config.features.table_shapes or shape <= TableShape.NEGATIVE
         fault = Fault.NONE if known else Fault.UNIMPLEMENTED_MODE
-        _expect(fault, replace(program, constants=constants), engine)
+        engine.expect(fault, replace(program, constants=constants))
 
 
 @pytest.mark.parametrize("holding", ["weights", "table"])
@@ -92,7 +72,7 @@ def test_each_core_has_its_own_block(field: str, holding: str, engine: EngineBen
     for core in range(LOGICAL_CORES):
         values = task.per_core(field)
         values[core] = 0
-        _expect(Fault.COEFFICIENT_OVERRUN, _changed(builder.program(), **{field: values}), engine)
+        engine.expect(Fault.COEFFICIENT_OVERRUN, _changed(builder.program(), **{field: values}))
 
 
 @pytest.mark.parametrize("malformed", [False, True])
@@ -112,7 +92,7 @@ def test_a_planar_task_ignores_the_cores_modes(engine: EngineBench) -> None:
     builder = engine.builder()
     builder.elementwise(builder.input("x", (3,)), None, builder.output("y", (3,)))
     for mode in ({"nonlinear_mode": Nonlinear.TABLE}, {"bias_mode": 1}, {"channel_scales": 1}):
-        _expect(Fault.NONE, _changed(builder.program(), kernel_bar_enable=0, **mode), engine)
+        engine.expect(Fault.NONE, _changed(builder.program(), kernel_bar_enable=0, **mode))
 
 
 def test_nan_and_infinity_as_finite_operands(engine: EngineBench) -> None:
@@ -171,28 +151,6 @@ def test_a_task_writes_on_from_where_the_last_ended(
 
 def test_memory_slower_than_the_engine(engine: EngineBench, rng: np.random.Generator) -> None:
     """Results back up through every queue between the drain and the bus."""
-    engine.needs("counters")
     program = convolution((1, 2, 24), rng.normal(size=(32, 1, 1, 1)), **engine.made_for)
     with engine.memory(DramTiming(latency=2, bytes_per_cycle=1)):
-        [slow] = _expect(Fault.NONE, program, engine).counters
-    [quick] = _expect(Fault.NONE, program, engine).counters
-    require(slow.result_bytes == quick.result_bytes, f"a stalled write was counted twice in {slow}")
-
-
-def test_counters_count_no_more_than_happened(engine: EngineBench) -> None:
-    """A first read takes the DRAM's latency, and every byte counted is a bus beat of its own."""
-    engine.needs("counters")
-    program = convolution((1, 1, 1), np.ones((1, 1, 1, 1)))
-    [(_, size, task)] = program.chain()
-    [counted] = _expect(Fault.NONE, program, engine).counters
-    beat = engine.session.config.bus_bytes
-    for name, most in {
-        "descriptor_bytes": align(size, DMA_ALIGNMENT),
-        "kernel_bytes": task.per_core("coeff_size")[0] + beat,
-        "source_bytes": beat,
-        "result_bytes": beat,
-    }.items():
-        value = getattr(counted, name)
-        require(0 < value <= most and value % beat == 0, f"{name} is wrong in {counted}")
-    require(counted.source_stalls >= engine.session.dram.latency, f"too few stalls in {counted}")
-    require(0 < counted.drain_stalls < counted.cycles, f"drain_stalls is wrong in {counted}")
+        engine.run(program, random_inputs(program, rng))

@@ -14,9 +14,19 @@ from ane_cosim.benches.plugin import CASE_SECONDS, Tally, require
 from ane_cosim.benches.results import FAILED
 from ane_cosim.diagnosis import Diagnoser
 from ane_cosim.driver import Request
-from ane_cosim.host import DramTiming
+from ane_cosim.host import DramTiming, Record
 from ane_cosim.session import Checked, Session, request_for
-from ane_golden import Builder, Format, Generation, Memory, Program, check_program, place
+from ane_golden import (
+    Builder,
+    Fault,
+    Format,
+    Generation,
+    Image,
+    Memory,
+    Program,
+    check_program,
+    place,
+)
 from ane_golden.errors import Lacking
 from ane_golden.fp16 import Array
 from ane_golden.inputs import Inputs
@@ -69,6 +79,10 @@ class EngineBench:
             if not getattr(self.session.config.features, name):
                 pytest.skip(f"this configuration lacks {name}")
 
+    def needs_verilator(self) -> None:
+        if (simulator := self.session.simulator.name) in _MOST_STEPS:
+            pytest.skip(f"some programs are too long for {simulator}; Verilator runs them")
+
     def needs_the_chips_numerics(self) -> None:
         if self.session.config.numerics.changes:
             pytest.skip("readings from chips hold only for the chip's numerics")
@@ -100,12 +114,26 @@ class EngineBench:
         seed: int | None = None,
     ) -> dict[str, Array]:
         """What the hardware wrote for a valid program; `base` and `seed` move its buffers."""
-        self.skip_if_unfit(program)
         image = place(program, inputs, base=base, seed=seed)
+        record = self.run_image(image, reset=reset).record
+        return image.outputs(Memory(np.frombuffer(record.image, np.uint8), base))
+
+    def run_image(self, image: Image, *, reset: bool = True) -> Checked:
+        self.skip_if_unfit(image.program)
         checked = self.check(image.memory, [request_for(image)], reset=reset)
         for fault in checked.prediction.faults:
             require(False, f"a program that should be valid faulted: {fault.error}")
-        return image.outputs(Memory(np.frombuffer(checked.record.image, np.uint8), base))
+        return checked
+
+    def expect(self, fault: Fault, program: Program) -> Record:
+        """Runs it with no reset before."""
+        if fault != Fault.UNIMPLEMENTED_MODE:
+            check_program(program, **self.made_for)
+        image = place(program, random_inputs(program, np.random.default_rng(0)))
+        record = self.check(image.memory, [request_for(image)], reset=False).record
+        found = record.events[0].fault
+        require(found == fault, f"the program gave {found.name}, not {fault.name}")
+        return record
 
     def skip_if_unfit(self, program: Program) -> None:
         config, simulator = self.session.config, self.session.simulator.name
@@ -114,7 +142,7 @@ class EngineBench:
             pytest.skip("some programs need more L2 than this configuration has")
         steps = sum(task.operations for task in program.tasks()) / config.lanes
         if steps > _MOST_STEPS.get(simulator, steps):
-            pytest.skip(f"some programs are too long for {simulator}; Verilator runs them")
+            self.needs_verilator()
 
 
 def random_inputs(program: Program, rng: np.random.Generator) -> list[Array]:

@@ -94,6 +94,7 @@ async def _interrupt_enables(h: _Host) -> None:
 async def _event_overflow(h: _Host) -> None:
     """A full line forgets its oldest event, and an empty one cannot be popped."""
     await h.read(host.EVENT_POP)
+    h.expect("an empty line's count", await h.bus.read(host.EVENT_COUNT.address), 0)
     await h.driver.enqueue(h.empty)
     extra, identity = 2, host.queue_address(h.empty.queue, host.QUEUE_NID)
     for network in range(host.EVENT_DEPTH + extra):

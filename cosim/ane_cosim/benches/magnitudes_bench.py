@@ -4,6 +4,7 @@ Random FP16 data reaches few of the 122 positions of a reduction's total.
 """
 
 from enum import Enum
+from itertools import product
 
 import numpy as np
 import pytest
@@ -66,6 +67,28 @@ def test_a_final_value_in_every_binade(
         y = builder.output(f"y{low}", binades.shape)
         builder.reduce(x, None, y, final_scale=2.0 ** (low + 12), final_function=function)
     engine.run(builder.program(), [_in_binades(binades, rng)])
+
+
+@pytest.mark.parametrize("root", [1, 2], ids=["reciprocal", "rsqrt"])
+def test_an_inverse_that_its_last_bit_decides(
+    root: int, engine: EngineBench, rng: np.random.Generator
+) -> None:
+    """Values on both sides of those whose inverse is a tie, in every binade that FP16 can show."""
+    ties = (1 + np.arange(1, 2048, 2) / 2048) ** -root
+    mantissas, exponents = np.frexp(ties)
+    below = np.floor(mantissas * 2**SUM_PRECISION)
+    beside = np.ldexp([below, below + 1], exponents - SUM_PRECISION)
+    telling = beside[1, below % 2 == 0]  # losing the last bit takes one across its tie
+    builder, binades = engine.builder(), np.arange(_SHOWN_AT_ONCE).reshape(-1, 1, 1) - 12
+    x = builder.input("x", binades.shape)
+    scales = [1, *(rng.choice(each) for each in beside), *rng.choice(telling, 3)]
+    powers = [root * power for power in (-10, -4, 4, 10)]
+    y = builder.output("y", (len(scales) * len(powers), *binades.shape))
+    function = FinalFunction.RSQRT if root == 2 else FinalFunction.RECIPROCAL
+    for index, (scale, power) in enumerate(product(scales, powers)):
+        result = y.slice(0, index, index + 1)
+        builder.reduce(x, None, result, final_scale=scale * 2.0**power, final_function=function)
+    engine.run(builder.program(), [2.0**binades])
 
 
 def test_the_last_bit_of_a_total_in_every_binade(engine: EngineBench) -> None:

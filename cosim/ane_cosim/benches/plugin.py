@@ -29,6 +29,8 @@ from ane_waveforms import Window
 CASE_SECONDS = 1800.0
 SETTINGS = pytest.StashKey[Settings]()
 _TOOL_FAILED = pytest.StashKey[bool]()
+_INDICES = {"random_index": 1, "rare_index": 5}
+"""A bench that takes one of these runs once for so many random cases."""
 _SAMPLED_VARIANTS = 4
 _NEVER_SAMPLED = ("event_overflow", "eight_queues", "work_arrives", "int8_reading", "binade")
 """Each takes thousands of cycles."""
@@ -69,9 +71,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """A bench that takes `random_index` runs once for each random case."""
-    if "random_index" in metafunc.fixturenames:
-        metafunc.parametrize("random_index", range(metafunc.config.stash[SETTINGS].random_cases))
+    cases = metafunc.config.stash[SETTINGS].random_cases
+    for name, one_in in _INDICES.items():
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, range(-(-cases // one_in)))
 
 
 @pytest.hookimpl(trylast=True)

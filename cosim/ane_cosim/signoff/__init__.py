@@ -1,1 +1,1 @@
-"""Measures the regression itself: coverage, mutation, proofs and stress."""
+"""Measures the regression itself: coverage, mutation and proofs."""

@@ -11,7 +11,7 @@ from ane_golden.generator.case import Feature
 from ane_golden.generator.data import Mood, pick, widened
 from ane_golden.generator.dice import Dice
 from ane_golden.regmap.features import Features
-from ane_golden.regmap.modes import INTERLEAVES, L2_RING_BYTES, Format, Generation, OpMode
+from ane_golden.regmap.modes import INTERLEAVES, L2_RING_BYTES, Format, Generation
 from ane_golden.regmap.numerics import Numerics
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor, align
@@ -148,7 +148,7 @@ class Workspace(Dice):
         """Sometimes, a source for the coming task to write over: its own, or its producer's."""
         producer = self._producer
         earlier = [t for t in (producer.source1, producer.source2) if t] if producer else []
-        barred = [] if producer is None or _is_pointwise(producer) else earlier
+        barred = [] if producer is None or producer.is_pointwise else earlier
         for entry in self._written:
             old = entry.tensor
             views = [t for t in (*sources, *earlier) if (t.bar, t.offset) == (old.bar, old.offset)]
@@ -297,8 +297,3 @@ class Workspace(Dice):
             interleave=interleave,
             fp32=fp32,
         )
-
-
-def _is_pointwise(task: Task) -> bool:
-    moves = task.pad_x or task.pad_y or task.stride_x * task.stride_y > 1
-    return not task.on_cores or (task.op_mode == OpMode.COPY and not moves)

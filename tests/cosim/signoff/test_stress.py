@@ -9,12 +9,12 @@ import pytest
 
 from ane_cosim import Session, run_in
 from ane_cosim.session import engine_design
-from ane_cosim.signoff.footprint import is_well_defined
 from ane_cosim.signoff.mutants import Mutant, MutatedDesign, plus, require_places, stuck_at
-from ane_cosim.signoff.rig import ENGINES
-from ane_cosim.signoff.shrink import shrink
-from ane_cosim.signoff.stress import Stress, run_stress
 from ane_cosim.signoff.subtle_mutants import SUBTLE_MUTANTS
+from ane_cosim.stress.campaign import Stress, run_stress
+from ane_cosim.stress.footprint import is_well_defined
+from ane_cosim.stress.rig import ENGINES
+from ane_cosim.stress.shrink import shrink
 from ane_golden import Builder, load_program
 from ane_golden.generator import Feature, random_case
 
@@ -83,14 +83,14 @@ def test_a_slice_passes(kind, seen, tmp_path):
     ],
 )
 def test_a_planted_bug_is_noticed(kind, bug, complaint, tmp_path, monkeypatch):
-    monkeypatch.setattr("ane_cosim.signoff.stress.MAX_FAILURES", 1)
+    monkeypatch.setattr("ane_cosim.stress.campaign.MAX_FAILURES", 1)
     [failure] = stress(kind, 200, tmp_path, bug).failures
     assert re.search(complaint, failure) and f"Reproduce: anesim signoff {kind}" in failure
 
 
 @pytest.mark.long
 def test_a_failing_program_is_shrunk_and_replays(tmp_path, monkeypatch, anesim):
-    monkeypatch.setattr("ane_cosim.signoff.stress.MAX_FAILURES", 1)
+    monkeypatch.setattr("ane_cosim.stress.campaign.MAX_FAILURES", 1)
     [failure] = stress(Stress.SOAK, 400, tmp_path, "wrong data").failures
     [path] = tmp_path.glob("*/program.anec")
     program = load_program(path)

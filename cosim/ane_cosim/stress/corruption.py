@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ane_cosim.session import Session, request_for
-from ane_cosim.signoff.footprint import destination, is_well_defined
-from ane_cosim.signoff.rig import CYCLE_LIMIT, Outcome, clear_l2, random_timing, small_case
+from ane_cosim.stress.footprint import is_well_defined, stray_writes
+from ane_cosim.stress.rig import CYCLE_LIMIT, Outcome, clear_l2, random_timing, small_case
 from ane_golden import Fault, Image, Machine, Memory, MismatchError, Task, TaskFault, place
 from ane_golden.checks import check_chain, check_task
 from ane_golden.execution import Executor
@@ -146,9 +146,8 @@ def _check(session: Session, image: Image, forecast: _Forecast) -> str:
 
     if event.tasks != forecast.tasks - (event.fault != Fault.NONE):
         raise MismatchError(f"{event.fault.name} came after {event.tasks} task(s), too early")
-    differs = np.frombuffer(checked.record.image, np.uint8) != before.data
-    if (stray := np.flatnonzero(differs & ~destination([task], request.bars, before))).size:
-        raise MismatchError(f"a write outside the destination, at {image.describe(int(stray[0]))}")
+    if stray := stray_writes(image, [task], before, checked.record.image):
+        raise MismatchError(stray)
     if task.l2_bytes:
         clear_l2(session, task.l2_bytes)
     if not checked.mismatch and event.fault:

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from shlex import join
 
 import numpy as np
 
 from ane_cosim.session import Session, request_for
-from ane_cosim.signoff.footprint import is_well_defined
-from ane_cosim.signoff.rig import CYCLE_LIMIT, clear_l2
+from ane_cosim.stress.footprint import is_well_defined
+from ane_cosim.stress.rig import CYCLE_LIMIT, clear_l2
 from ane_golden import InputError, Machine, MismatchError, Task, atomic_path, place, save_program
 from ane_golden.assembler import link
 from ane_golden.generator import Case
-from ane_golden.m4.encoder import link_tasks
 from ane_golden.regmap.choices import written
-from ane_golden.regmap.modes import FP16_ONE, Generation
+from ane_golden.regmap.modes import FP16_ONE
 from ane_hdl.config import PRESETS, Config
 
 MAX_TRIALS = 400
@@ -68,8 +68,7 @@ def _simpler(tasks: list[Task]) -> Iterator[list[Task]]:
 
 
 def _with_tasks(case: Case, tasks: list[Task]) -> Case:
-    is_m4 = case.program.generation == Generation.M4
-    descriptors, first_bytes = link_tasks(tasks) if is_m4 else link(tasks)
+    descriptors, first_bytes = link(tasks, case.program.generation)
     program = replace(
         case.program, descriptors=descriptors, first_bytes=first_bytes, task_count=len(tasks)
     )
@@ -80,7 +79,9 @@ def _is_valid(case: Case) -> bool:
     image = place(case.program, case.inputs)
     with suppress(InputError):
         runs = Machine(case.program.l2_bytes).steps(image.memory, image.submission)
-        return all(is_well_defined(run.task, image.submission.bars) for run in runs)
+        tasks = [run.task for run in runs]
+        producers = [None, *(task if task.chains_result else None for task in tasks)]
+        return all(map(is_well_defined, tasks, repeat(image.submission.bars), producers))
     return False
 
 

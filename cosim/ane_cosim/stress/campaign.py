@@ -8,10 +8,10 @@ import numpy as np
 
 from ane_cosim.progress import Progress
 from ane_cosim.session import Session
-from ane_cosim.signoff.corruption import corrupt
-from ane_cosim.signoff.rig import ENGINES, Outcome, verilator_session
-from ane_cosim.signoff.soak import soak
-from ane_cosim.signoff.upsets import upset
+from ane_cosim.stress.corruption import corrupt
+from ane_cosim.stress.rig import ENGINES, Outcome, verilator_session
+from ane_cosim.stress.soak import soak
+from ane_cosim.stress.upsets import upset
 from ane_golden import MismatchError
 from ane_hdl.config import PRESETS
 

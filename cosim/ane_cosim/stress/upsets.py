@@ -6,12 +6,14 @@ import numpy as np
 
 from ane_cosim.host import HostJob
 from ane_cosim.session import DEFAULT_SECONDS, Session, request_for
-from ane_cosim.signoff.footprint import destination
-from ane_cosim.signoff.rig import CYCLE_LIMIT, Outcome, random_timing, small_case
-from ane_cosim.signoff.upsetting_host import Aftermath, Upset, count_transfers, run_upset
+from ane_cosim.stress.footprint import stray_writes
+from ane_cosim.stress.rig import CYCLE_LIMIT, Outcome, random_timing, small_case
+from ane_cosim.stress.upsetting_host import Aftermath, Upset, count_transfers, run_upset
 from ane_golden import Fault, Image, Machine, MismatchError, place
+from ane_hdl.config import Config
 
 _UPSETS_PER_PROGRAM = 3
+_SLACK_CYCLES = 10_000
 
 
 def upset(session: Session, rng: np.random.Generator, outcome: Outcome, folder: Path) -> int:
@@ -22,15 +24,15 @@ def upset(session: Session, rng: np.random.Generator, outcome: Outcome, folder: 
     case = small_case(session.config, rng)
     image = place(case.program, case.inputs, seed=int(rng.integers(1 << 32)))
     session.dram = random_timing(rng)
+    lengths = _run_properly(session, image, "before any upset")
     job = HostJob(
         image=image.memory.data.tobytes(),
         base=image.memory.base,
         requests=(request_for(image),),
-        cycle_limit=CYCLE_LIMIT,
+        cycle_limit=_SLACK_CYCLES + 4 * lengths[Upset.RESET],
         dram=session.dram,
         reset=False,
     )
-    lengths = _run_properly(session, image, "before any upset")
     for index in rng.integers(len(Upset), size=_UPSETS_PER_PROGRAM):
         kind = list(Upset)[index]
         when = int(rng.integers(lengths[kind])) + 1
@@ -38,12 +40,13 @@ def upset(session: Session, rng: np.random.Generator, outcome: Outcome, folder: 
         aftermath = session.simulation.call(
             run_upset, job, session.config.bus_bytes, kind, when, seconds=DEFAULT_SECONDS
         )
-        if problem := _find_damage(image, aftermath):
+        if problem := _find_damage(session.config, image, aftermath):
             raise MismatchError(f"after a {what}, {problem}")
         if aftermath.record is None:
             session.machine.reset()
         _run_properly(session, image, f"after a {what}")
         outcome.count(kind.replace("_", " ") + "s")
+        outcome.count("cycles", lengths[Upset.RESET])
     return _UPSETS_PER_PROGRAM
 
 
@@ -58,20 +61,15 @@ def _run_properly(session: Session, image: Image, when: str) -> dict[Upset, int]
     return {Upset.RESET: cycles, Upset.READ_ERROR: reads, Upset.WRITE_ERROR: writes}
 
 
-def _find_damage(image: Image, aftermath: Aftermath) -> str | None:
+def _find_damage(config: Config, image: Image, aftermath: Aftermath) -> str | None:
     """After a bus error, tasks before the faulting one are complete and later ones untouched."""
     tasks, expected = image.program.tasks(), image.memory.copy()
     if (record := aftermath.record) is not None:
         [event] = record.events
         if event.fault != Fault.BUS_ERROR or record.fault is None:
             return f"the engine reported {event.fault.name}"
-        steps = Machine(image.program.l2_bytes).steps(expected, image.submission)
+        steps = Machine.like(config).steps(expected, image.submission)
         for _ in range(event.tasks):
             next(steps)
         tasks = tasks[event.tasks : event.tasks + 1]
-    differs = np.frombuffer(aftermath.image, np.uint8) != expected.data
-    stray = np.flatnonzero(differs & ~destination(tasks, image.submission.bars, expected))
-    if stray.size:
-        first = image.describe(expected.base + int(stray[0]))
-        return f"{stray.size} byte(s) are wrong, from {first}"
-    return None
+    return stray_writes(image, tasks, expected, aftermath.image)

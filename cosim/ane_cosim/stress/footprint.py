@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ane_golden import Memory, Task, Tensor
+from ane_golden import Image, Memory, Task, Tensor
 from ane_golden.checks import ADDRESS_SPACE, address_of
 from ane_golden.coefficients import blocks_of
-from ane_golden.regmap.modes import TABLE_BYTES, OpMode
+from ane_golden.regmap.modes import TABLE_BYTES
 
 Addresses = NDArray[np.int64]
 
@@ -21,13 +21,16 @@ def byte_addresses(tensor: Tensor, bars: Sequence[int]) -> Addresses:
     return np.ravel(origin + tensor.offsets()[..., None] + np.arange(tensor.dtype.itemsize))
 
 
-def destination(tasks: Sequence[Task], bars: Sequence[int], memory: Memory) -> NDArray[np.bool_]:
-    """For each byte of `memory`, whether one of `tasks` may write it."""
-    written = np.zeros(len(memory.data), bool)
+def stray_writes(image: Image, tasks: Sequence[Task], before: Memory, after: bytes) -> str | None:
+    """Describes the bytes that have changed outside the destinations of `tasks`, if any have."""
+    changed = np.frombuffer(after, np.uint8) != before.data
     for task in tasks:
-        offsets = byte_addresses(task.result, bars) - memory.base
-        written[offsets[(offsets >= 0) & (offsets < len(written))]] = True
-    return written
+        offsets = byte_addresses(task.result, image.submission.bars) - before.base
+        changed[offsets[(offsets >= 0) & (offsets < len(changed))]] = False
+    if not changed.any():
+        return None
+    first = image.describe(before.base + int(changed.argmax()))
+    return f"{changed.sum()} byte(s) outside the destination are wrong, from {first}"
 
 
 def is_well_defined(task: Task, bars: Sequence[int], producer: Task | None = None) -> bool:
@@ -42,7 +45,7 @@ def is_well_defined(task: Task, bars: Sequence[int], producer: Task | None = Non
     for reader in filter(None, (task, producer)):
         for source in filter(None, (reader.source1, reader.source2)):
             read = byte_addresses(source, bars)
-            in_place = _is_pointwise(reader) and np.array_equal(read, result)
+            in_place = reader.is_pointwise and np.array_equal(read, result)
             written = [*([] if in_place else [result]), *(kept if reader is producer else [])]
             if any(np.isin(read, addresses).any() for addresses in written):
                 return False
@@ -56,10 +59,3 @@ def _coefficient_ranges(task: Task) -> Iterator[tuple[int, int, int]]:
     yield from ((task.kernel_bar, block.offset, block.size) for block in blocks_of(task))
     if task.shares_table:
         yield task.table_bar, task.table_base, TABLE_BYTES
-
-
-def _is_pointwise(task: Task) -> bool:
-    if not task.on_cores:
-        return not task.reduces and not task.pools
-    moves = task.pad_x or task.pad_y or task.stride_x * task.stride_y > 1
-    return task.op_mode == OpMode.COPY and not moves

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ane_cosim.session import Session, request_for
-from ane_cosim.signoff.rig import CYCLE_LIMIT, Outcome, random_timing, small_case
-from ane_cosim.signoff.shrink import save_reproducer
+from ane_cosim.stress.rig import CYCLE_LIMIT, Outcome, random_timing, small_case
+from ane_cosim.stress.shrink import save_reproducer
 from ane_golden import Memory, MismatchError, place
 from ane_golden.regmap.host import QUEUES
 

@@ -70,6 +70,7 @@ def small_case(config: Config, rng: np.random.Generator) -> Case:
         l2_bytes=min(config.l2_bytes, L2_BYTES),
         kmem_bytes=config.kmem_bytes,
         engine_features=config.features,
+        numerics=config.numerics,
         generation=Generation(int(rng.integers(1 + config.features.m4_decoder))),
     )
 

@@ -1,0 +1,1 @@
+"""Random programs under stalls, flipped bits, resets and bus errors."""
