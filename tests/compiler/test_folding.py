@@ -49,6 +49,17 @@ def test_input_normalisation_folds_forward_unless_padding_would_see_it(pad, task
     )
 
 
+@pytest.mark.parametrize(("centre", "tasks"), [(128.0, 1), (1000.0, 2)])
+@pytest.mark.parametrize("spread", [1.0, 58.0])
+@pytest.mark.parametrize("product", [False, True])
+def test_an_offset_that_cancels_most_of_the_input_is_not_folded(centre, tasks, spread, product):
+    g = Writer()
+    y = g.Div(g.Sub(g.input("x", (1, 8, 4, 4)), centre), spread)
+    model = g.model(g.Conv(y, kernel(RANDOM, 4, 8, 1, 1)) if product else g.Mul(y, 0.3))
+    x = centre + RANDOM.integers(-9, 9, (1, 8, 4, 4)) * (14 if centre == 128 else 1)
+    assert len(roles(check(model, {"x": x.astype(np.float32)}))) == tasks
+
+
 SPELLINGS = {
     "gelu": lambda g, x: g.Mul(g.Mul(x, 0.5), g.Add(g.Erf(g.Mul(x, 0.5**0.5)), 1.0)),
     "gelu_tanh": lambda g, x: g.Mul(

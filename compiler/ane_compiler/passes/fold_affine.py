@@ -9,6 +9,9 @@ from ane_compiler.graph.builder import GraphBuilder
 from ane_compiler.graph.nodes import FP16_MAX, FP16_TINY, Graph, Node
 from ane_compiler.target import Target
 
+_LARGEST_CENTRE = 256
+"""Any mean of 8-bit pixels is below this."""
+
 
 def fold_affine(graph: Graph, target: Target) -> bool:
     """Into the node before."""
@@ -59,7 +62,13 @@ def _can_absorb(reader: Node, op: ops.Affine) -> bool:
     if not isinstance(conv, ops.Conv) or conv.compressed or not _is_per_channel(op, conv):
         return False
     # Padding must read as zero, not as the offset.
-    return not (op.offset.any() and (any(conv.pads) or conv.upsampling != (1, 1)))
+    padded = any(conv.pads) or conv.upsampling != (1, 1)
+    return not (op.offset.any() and padded) and not _cancels(op)
+
+
+def _cancels(op: ops.Affine) -> bool:
+    """Whether it may take away most of its input, so that a factor must be rounded only after."""
+    return bool(np.abs(op.offset).max() > _LARGEST_CENTRE * np.abs(op.scale).max().clip(max=1))
 
 
 def _is_per_channel(op: ops.Affine, conv: ops.Conv) -> bool:
@@ -85,7 +94,7 @@ def _merged(feeder: Node, op: ops.Affine, target: Target) -> Node | None:
             steps=None if before.steps is None else before.steps * np.where(scale, scale, 1),
         )
         return replace(feeder, op=conv, inputs=list(feeder.inputs))
-    if isinstance(before, ops.Affine):
+    if isinstance(before, ops.Affine) and not (_cancels(before) and (op.scale != 1).any()):
         scale, offset = before.scale * op.scale, before.offset * op.scale + op.offset
         largest = max(term.size for term in (before.scale, before.offset, op.scale, op.offset))
         if max(scale.size, offset.size) <= largest and _fits(scale) and _fits(offset):
