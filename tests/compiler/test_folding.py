@@ -60,6 +60,17 @@ def test_an_offset_that_cancels_most_of_the_input_is_not_folded(centre, tasks, s
     assert len(roles(check(model, {"x": x.astype(np.float32)}))) == tasks
 
 
+@pytest.mark.parametrize("offset", [0.0, 1e-4])
+@pytest.mark.parametrize("first", [3e-8, 0.9])
+def test_tiny_factors_are_kept_or_reported(first, offset):
+    g = Writer()
+    y = g.Mul(g.input("x", (1, 3, 4, 4)), np.reshape([first, 1e-8, 2e-8], (3, 1, 1)))
+    x = RANDOM.uniform(1e4, 6e4, (1, 3, 4, 4)).astype(np.float16).astype(np.float32)
+    nodes = check(g.model(g.Add(y, offset)), {"x": x}).placement.nodes
+    noted = any("2 factor(s) too small" in note for node in nodes for note in node.notes)
+    assert noted == (first == 0.9)
+
+
 SPELLINGS = {
     "gelu": lambda g, x: g.Mul(g.Mul(x, 0.5), g.Add(g.Erf(g.Mul(x, 0.5**0.5)), 1.0)),
     "gelu_tanh": lambda g, x: g.Mul(

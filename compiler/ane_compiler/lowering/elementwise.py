@@ -100,10 +100,32 @@ def lower_pointwise(e: Emitter, node: Node, x: View, target: View | None) -> Vie
     return unary(e, work, x, target, role, node.output.dtype)
 
 
+def _lifted(node: Node, op: ops.Affine) -> tuple[ops.Floats, float]:
+    """The factors, raised by a power of two if FP16 would spoil any, and the scale to undo that."""
+    if not _spoilt(op.scale):
+        return op.scale, 1.0
+    gain = abs(finish_planar(node, PlanarWork()).scale)
+    # No factor passes 1, or a product could overflow before it is scaled back.
+    room = min(min(gain, 1) / FP16_TINY, 1 / float(np.abs(op.scale).max()))
+    lift = 2.0 ** math.floor(math.log2(max(room, 1)))
+    return op.scale * lift, 1 / lift
+
+
+def _spoilt(factors: ops.Floats) -> int:
+    errors = np.abs(factors.astype(REAL) - factors)
+    return int(np.count_nonzero(errors > np.abs(factors) * np.finfo(REAL).eps))
+
+
+def spoilt_factors(node: Node, op: ops.Affine) -> int:
+    """How many of a tensor of factors are too small for FP16, even when lifted."""
+    return _spoilt(_lifted(node, op)[0]) if op.scale.size > 1 else 0
+
+
 def lower_affine(e: Emitter, node: Node, op: ops.Affine, x: View, target: View | None) -> View:
     limits.require_fp16("a constant", op.scale)
     limits.require_fp16("a constant", op.offset)
     dtype = node.output.dtype
+    factors, undo = _lifted(node, op)
 
     def constants(values: ops.Floats) -> View:
         return constant_view(values, x.dense_axis, REAL)
@@ -113,8 +135,8 @@ def lower_affine(e: Emitter, node: Node, op: ops.Affine, x: View, target: View |
         result, kind = (target, dtype) if last else (None, REAL)
         readout = node if last else replace(node, activation=None, quantization=None)
         if op.scale.size > 1:
-            work = finish_planar(readout, BINARY["mul"])
-            return binary(e, work, (x, constants(op.scale)), result, "scale", kind)
+            work = finish_planar(readout, replace(BINARY["mul"], scale=undo))
+            return binary(e, work, (x, constants(factors)), result, "scale", kind)
         # The cores' shift reaches factors that are too small for FP16.
         copying = finish_cores(e, readout, replace(COPY, scale=float(op.scale.item())))
         return unary(e, copying, x, result, "scale", kind)
@@ -125,9 +147,9 @@ def lower_affine(e: Emitter, node: Node, op: ops.Affine, x: View, target: View |
         return binary(e, work, (scaled, constants(op.offset)), target, "offset", dtype)
 
     def offset_then_gain() -> View:
-        rows = np.stack(np.broadcast_arrays(ratio, op.scale))
+        rows = np.stack(np.broadcast_arrays(ratio, factors))
         table = constant_view(rows, int(np.argmax(rows.shape[1:])) + 1, REAL)
-        work = finish_planar(node, BINARY["add"])
+        work = finish_planar(node, replace(BINARY["add"], scale=undo))
         result = target or allocate_like(x, dtype)
         return channel_gains(e, work, x, table, result, "scale and offset")
 

@@ -14,7 +14,12 @@ from ane_compiler.graph.nodes import REAL, Graph, GraphTensor, Node
 from ane_compiler.lowering import limits
 from ane_compiler.lowering.chains import chain_steps
 from ane_compiler.lowering.copies import copy, longest_axes, rearranged, relayout
-from ane_compiler.lowering.elementwise import lower_affine, lower_binary, lower_pointwise
+from ane_compiler.lowering.elementwise import (
+    lower_affine,
+    lower_binary,
+    lower_pointwise,
+    spoilt_factors,
+)
 from ane_compiler.lowering.emitter import Emitter, WrongLayout, need
 from ane_compiler.lowering.products import lower_matmul
 from ane_compiler.lowering.reductions import (
@@ -209,7 +214,10 @@ class _Lowering:
             case ops.MatMul():
                 return lower_matmul(e, node, sources, target)
             case ops.Affine():
-                return lower_affine(e, node, op, x, target)
+                result = lower_affine(e, node, op, x, target)
+                if count := spoilt_factors(node, op):
+                    self.graph.note(node, f"{count} factor(s) too small for FP16 lose precision")
+                return result
             case ops.Binary():
                 return lower_binary(e, node, op, sources, target)
             case ops.Reduce():
