@@ -11,6 +11,7 @@ from ane_compiler.errors import ModelError, listed
 from ane_compiler.graph.ops import Shape
 from ane_compiler.importers.model_data import Arrays
 from ane_compiler.importers.source import SourceModel
+from ane_golden.inputs import narrowed
 
 
 @dataclass(frozen=True)
@@ -67,5 +68,7 @@ class Interface:
                         )
             if (1,) * (len(shape) - array.ndim) + array.shape != shape:
                 raise ModelError(f"Input {name!r} must be {list(shape)}, not {list(array.shape)}.")
+            if dtype in ("int8", "uint8"):  # On the host, a plain cast would wrap.
+                array = narrowed(name, array, np.dtype(dtype))
             arrays[name] = array.reshape(shape)
         return arrays

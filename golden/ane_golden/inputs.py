@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,6 @@ from ane_golden.errors import InputError
 from ane_golden.fp16 import Array
 from ane_golden.limits import MAX_ELEMENTS, check_limit
 from ane_golden.program import Port, Program
-from ane_golden.regmap.modes import Format
 
 Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 _MAPPED_BYTES = 16 << 20
@@ -58,8 +58,12 @@ def convert_input(port: Port, values: ArrayLike) -> Array:
     if _trimmed(array.shape) not in (_trimmed(port.shape), _trimmed(port.tensor.shape)):
         raise InputError(f"input {port.name!r} has shape {array.shape}; it needs {port.shape}")
 
-    dtype = port.tensor.dtype
-    if port.tensor.format == Format.FP16:
+    return narrowed(port.name, array, port.tensor.dtype).reshape(port.tensor.shape)
+
+
+def narrowed(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """An input in `dtype`, with a warning if that loses more than precision."""
+    if dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
             converted = array.astype(dtype)
         lost = np.count_nonzero(np.isinf(converted) & np.isfinite(array))
@@ -67,14 +71,14 @@ def convert_input(port: Port, values: ArrayLike) -> Array:
         outcome = f"overflow {largest} and became infinite"
     else:
         if np.isnan(array).any():
-            raise InputError(f"input {port.name!r} holds NaN, which {dtype} cannot store")
+            raise InputError(f"input {name!r} holds NaN, which {dtype} cannot store")
         whole, limits = np.rint(array.astype(np.float64)), np.iinfo(dtype)
         converted = np.clip(whole, limits.min, limits.max).astype(dtype)
         lost = np.count_nonzero(converted != array)
         outcome = f"are not {dtype} values and were rounded or clamped"
     if lost:
-        warnings.warn(f"{lost} value(s) of input {port.name!r} {outcome}", InputWarning, 2)
-    return converted.reshape(port.tensor.shape)
+        warnings.warn(f"{lost} value(s) of input {name!r} {outcome}", InputWarning, 3)
+    return converted
 
 
 def bind_inputs(program: Program, inputs: Inputs) -> dict[str, Array]:

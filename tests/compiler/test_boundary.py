@@ -8,6 +8,8 @@ from agreement import check, random_inputs, row
 from ane_compiler import ModelError, PlacementError, Status, compile_model
 from ane_compiler.stages import HostStage
 from ane_compiler.writer import Writer
+from ane_cosim.models import run_model
+from ane_golden import InputWarning
 from networks.small import kernel, mobilenet_block
 
 RANDOM = np.random.default_rng(0)
@@ -147,3 +149,14 @@ def test_the_host_is_not_advised_for_what_it_cannot_run():
     assert "--allow-host" not in str(caught.value)
     with pytest.raises(ModelError, match="'mine' cannot run on the host either"):
         compile_model(model, allow_host=True)
+
+
+@pytest.mark.parametrize("host", [[], ["real"]])
+def test_an_8_bit_input_is_clamped_wherever_it_is_read(host):
+    g = Writer()
+    y = g.DequantizeLinear(g.input("x", (1, 3), np.uint8), 1.0, name="real")
+    compiled = compile_model(g.model(g.Relu(y)), host=host)
+    assert hosted(compiled) == set(host)
+    with pytest.warns(InputWarning, match="2 value.* clamped"):
+        [got] = run_model(compiled, [[[300, -1, 7]]], backend="golden").outputs.values()
+    assert got.tolist() == [[255, 0, 7]]
