@@ -206,3 +206,11 @@ def test_nearest_upsampling_as_older_exporters_write_it():
     g = Writer(11)
     rule = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "floor"}
     check(g.model(g.Resize(g.input("x", (1, 3, 5, 7)), np.zeros(0), [1.0, 1, 2, 3], **rule)))
+
+
+def test_a_node_with_several_matrices_reports_its_worst():
+    g = Writer()
+    exact = RANDOM.choice([-0.1, 0.1], (1, 256, 64))
+    y = g.LSTM(g.input("x", (2, 1, 64)), kernel(RANDOM, 256, 64)[None], exact, hidden_size=64)
+    [error] = compile_model(g.model(y), weights="int8").placement.weight_errors
+    assert error > 1e-3

@@ -80,7 +80,7 @@ class Graph:
         self.notes: defaultdict[int, list[str]] = defaultdict(list)
         """What the report should say of each node of the model."""
         self.weight_errors: dict[int, float] = {}
-        """For each node of the model whose weights are stored compressed."""
+        """For each node of the model whose weights are stored compressed: its worst matrix's."""
         self._producers = {node.output: node for node in nodes}
         self._readers: defaultdict[GraphTensor, list[Node]] = defaultdict(list)
         self._producers = {node.output: node for node in self.sorted()}

@@ -50,9 +50,8 @@ def compress_weights(graph: Graph, target: Target, wanted: WeightFormat | None) 
         few = dense and is_palette(entries)
         unit = float(steps[0] if (steps == steps[0]).all() else np.median(np.abs(steps)))
         error = np.linalg.norm(entries * steps[:, None].astype(np.float32) - rows)
-        graph.weight_errors[node.origin] = share = float(
-            error / (np.linalg.norm(rows.astype(np.float32)) or 1)
-        )
+        share = float(error / (np.linalg.norm(rows.astype(np.float32)) or 1))
+        graph.weight_errors[node.origin] = max(share, graph.weight_errors.get(node.origin, 0))
         cost = f", which moves them by {share:.2%} (RMS)" if share > np.finfo(REAL).eps else ""
         graph.note(node, f"weights stored {'in a 4-bit palette' if few else 'as int8'}{cost}")
 
