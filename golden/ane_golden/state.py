@@ -101,7 +101,7 @@ class Resident:
         if not all(constants.startswith(program.constants) for program in programs):
             raise InputError("these programs share no weights: compile the later with `sharing`")
         if len({tuple(map(_place_of, states.tensors)) for states in every}) > 1:
-            raise InputError("these programs' states differ in their names or their shapes")
+            raise InputError("these programs' states differ in name, BAR, offset or strides")
 
         # With room for twice the cache, its rows are seldom moved back to the start.
         self._rows = 2 * self._longest.length + max(states.tokens for states in every)
