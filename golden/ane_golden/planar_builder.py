@@ -37,6 +37,7 @@ class PlanarOptions(CommonOptions, total=False):
 
     In order: ReLU on each source, `pre_scale` on `a`, negation, `op`, `scale`, `bias`,
     `absolute`, `relu`, `not_zero`. `keep` and `keep_b` leave copies of `a` and `b` in L2.
+    Without `b`, which is then 0, `relu_b` and `negate_b` change nothing, and `keep_b` is refused.
     """
 
     keep_b: Tensor | None
@@ -160,6 +161,10 @@ def _with_operation(task: Task, kind: TaskType, b: Tensor | None, options: Plana
         planar_op=options.get("op", PlanarOp.ADD),
     )
     if b is None:
+        if options.get("keep_b") is not None:
+            raise InputError(
+                "keep_b keeps a copy of b, and there is none: give b, or use keep for a"
+            )
         return task
     check_one_l2_map(b, options.get("keep_b"), *task.tensors().values())
     shape = (*task.out_shape[:2], 2, 1) if kind == TaskType.OFFSET_GAIN else task.out_shape

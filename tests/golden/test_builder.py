@@ -165,6 +165,13 @@ def test_an_option_that_a_task_lacks_is_refused():
         builder.l2((2, 2), dtype=Format.INT8)
 
 
+def test_a_missing_source_cannot_be_kept():
+    builder = Builder()
+    x, y = builder.input("x", (2, 2)), builder.output("y", (2, 2))
+    with pytest.raises(InputError, match="keep_b"):
+        builder.elementwise(x, None, y, keep_b=builder.l2((2, 2)))
+
+
 def test_one_integer_serves_for_rows_and_columns():
     builder = Builder()
     x, y = builder.input("x", (7, 7)), builder.output("y", (4, 4))
