@@ -64,6 +64,9 @@ class Chosen:
         return replace(self, numerics=None) != Chosen()
 
     def config(self, default: str = DEFAULT_PRESET) -> Config:
+        return self.preset_and_config(default)[1]
+
+    def preset_and_config(self, default: str = DEFAULT_PRESET) -> tuple[str, Config]:
         written = self._read() if self.file else {}
         named = written.pop("preset", default)
         preset = named if self.preset is None else self.preset
@@ -76,7 +79,7 @@ class Chosen:
         sizes = {"cores": self.cores, "lanes": self.lanes}
         base = PRESETS[preset]
         numerics = base.numerics.changed(tables["numerics"] | assignments(*self.numerics or ()))
-        return replace(base, numerics=numerics).changed(
+        return preset, replace(base, numerics=numerics).changed(
             written
             | tables["features"]
             | assignments(*self.changes or ())

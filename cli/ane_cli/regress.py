@@ -13,7 +13,7 @@ import typer
 
 from ane_cli import trace_options
 from ane_cli.files import check_writable
-from ane_cli.hardware import DEFAULT_PRESET, Chosen, Json, Sim, Verilog, with_hardware
+from ane_cli.hardware import Chosen, Json, Sim, Verilog, with_hardware
 from ane_cosim.benches.settings import Settings, Shard
 from ane_cosim.session import check_own_verilog
 from ane_cosim.sim.tools import SimulatorName, find_simulator
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 WAVES_FOLDER = Path("anesim-waves")
 COVERAGE_FILE = Path("anesim-coverage.txt")
 RANDOM_CASES = {SimulatorName.VERILATOR: 200, SimulatorName.ICARUS: 20, SimulatorName.AMARANTH: 5}
-_FAILURES_SHOWN = 10
 _MOST_AUTOMATIC_JOBS = 8
 
 
@@ -65,7 +64,7 @@ def regress(
     from ane_cli.terminal import note_fallback
     from ane_cosim.benches.regression import run_regression
 
-    config, workers = hardware.config(), _workers(jobs)
+    (preset, config), workers = hardware.preset_and_config(), _workers(jobs)
     Shard.parse(shard)
     check_writable([junit, WAVES_FOLDER / "case.vcd" if waves else None])
     check_writable([COVERAGE_FILE if coverage else None])
@@ -77,13 +76,12 @@ def regress(
         raise InputError(f"ANESIM_CORPUS names {corpus}, which is not a folder: mend or unset it")
     simulator = find_simulator(sim)
     note_fallback(simulator, sim)
-    preset = hardware.preset
     if simulator.name is not SimulatorName.VERILATOR and not hardware.sized:
-        preset, config = "tiny", hardware.config("tiny")
+        preset, config = hardware.preset_and_config("tiny")
     if tracing:
         Plan.of(tracing, config)  # refuses a core or a lane that this engine lacks
     settings = Settings(
-        preset=preset or DEFAULT_PRESET,
+        preset=preset,
         config=config,
         simulator=str(simulator.name),
         seed=seed,
@@ -164,6 +162,7 @@ def _workers(jobs: str) -> int:
 
 
 def _report(results: "Results") -> None:
+    from ane_cli.regress_progress import FAILURES_SHOWN
     from ane_cli.terminal import new_table, print_table
 
     table = new_table("Bench", "Cases>", "Vectors compared>", "Cycles>", "Seconds>", "Result")
@@ -179,9 +178,9 @@ def _report(results: "Results") -> None:
     benches = results.benches.values()
     for reason in sorted({reason for bench in benches for reason in bench.skip_reasons}):
         print(f"Skipped: {reason}")
-    for failure in results.failures[:_FAILURES_SHOWN]:
+    for failure in results.failures[:FAILURES_SHOWN]:
         print(f"\nFAILED {failure.case}: {failure.message}")
-    if (more := len(results.failures) - _FAILURES_SHOWN) > 0:
+    if (more := len(results.failures) - FAILURES_SHOWN) > 0:
         print(f"\n{more} more failed; --junit FILE lists them all.")
     passed, failed = sum(bench.passed for bench in benches), len(results.failures)
     print(f"\n{passed} passed, {failed} failed, {sum(b.skipped for b in benches)} skipped")

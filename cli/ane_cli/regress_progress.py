@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ane_cli.terminal import TerminalProgress, show_progress
 from ane_cosim.benches.results import Watcher
 
-_FAILURES_SHOWN = 10
+FAILURES_SHOWN = 10
 
 
 class TerminalWatcher(Watcher):
@@ -30,7 +30,7 @@ class TerminalWatcher(Watcher):
 
     def failed(self, case: str, message: str) -> None:
         self._failed += 1
-        if self._failed <= _FAILURES_SHOWN:
+        if self._failed <= FAILURES_SHOWN:
             print(f"FAILED {case}: {message.splitlines()[0]}", file=sys.stderr, flush=True)
 
     def show(self, *, urgent: bool = False) -> None:

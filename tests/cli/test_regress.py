@@ -121,3 +121,9 @@ def test_a_failing_tool(anesim, tmp_path):
         (tmp_path / name).chmod(0o755)
     tools = {"ANESIM_TOOL_PATH": str(tmp_path), "TMPDIR": str(tmp_path)}
     assert "iverilog failed" in anesim("regress", "-k", "lane_bench", status=3, **tools).stdout
+
+
+def test_the_header_names_the_preset_of_a_file(anesim, tmp_path):
+    (tmp_path / "c.toml").write_text('preset = "tiny"')
+    done = anesim("regress", "--config=c.toml", "--sim=amaranth", "-k", "test_accumulator_limits")
+    assert "(tiny)" in done.stdout
