@@ -59,7 +59,9 @@ def bench(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     sweep: Sweeps = None,
-    workload: Annotated[str, typer.Option(metavar="NAME", help="What a sweep runs.")] = "conv3x3",
+    workload: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What a sweep runs; by default, conv3x3.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the sweep.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -76,6 +78,10 @@ def bench(
         raise InputError("--sweep takes the place of a suite: give one or the other")
     if plot and not sweep:
         raise InputError("--plot draws a sweep: add, for example, --sweep bandwidth=8,16,32")
+    if workload is None:
+        workload = "conv3x3"
+    elif not sweep:
+        raise InputError("--workload is what a sweep runs: add, for example, --sweep cores=4,16")
     if sim not in (None, "verilator") and set(suites or ()) - {Suite.HARDWARE, Suite.NETWORKS}:
         raise InputError("the simulation and stock suites measure Verilator: leave out --sim")
     estimate = backend is Backend.ESTIMATE
@@ -83,7 +89,9 @@ def bench(
         raise InputError("--backend estimate is for the networks suite, or a sweep")
     if (jobs or scheduler) and Suite.NETWORKS not in (suites or ()):
         raise InputError("--jobs and --scheduler are for the networks suite")
-    axes = dict(map(_parse_axis, sweep or ()))
+    axes: dict[str, list[int]] = {}
+    for axis, values in map(_parse_axis, sweep or ()):
+        axes.setdefault(axis, []).extend(values)
     if plot:
         check_destination(plot)
     simulator = None if estimate else str(find_simulator(sim).name)

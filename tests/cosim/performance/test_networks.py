@@ -51,10 +51,11 @@ def test_a_profile_that_is_an_estimate_says_so(anesim, tmp_path):
 
 
 def test_a_sweep_can_use_the_estimate(anesim):
-    options = "bench --backend estimate --workload conv3x3 --sweep cores=2,4 --json"
+    options = "bench --backend estimate --workload conv3x3 --sweep cores=2 --sweep cores=4 --json"
     report = json.loads(anesim(*options.split()).stdout)
     two, four = (point["cycles"] for point in report["points"])
     assert report["estimated"] and two / four == pytest.approx(2, rel=0.05)
+    assert "--sweep" in anesim("bench", "--workload=add", status=2).stderr
 
 
 @pytest.fixture(scope="module")
