@@ -15,6 +15,7 @@ import onnx
 
 from ane_compiler import compile_model
 from ane_cosim.models import run_model
+from ane_golden import AneError
 from ane_hdl.config import PRESETS
 from networks import resnet
 from networks.progress_bar import progress_bar
@@ -73,4 +74,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except AneError as problem:
+        sys.exit(str(problem))

@@ -13,6 +13,7 @@ import onnx
 from ane_cli.terminal import show_progress
 from ane_compiler import Status, compile_model
 from ane_cosim.models import run_model
+from ane_golden import AneError
 from ane_hdl.config import PRESETS
 from networks import minilm
 from networks.reference import cosine, float32
@@ -53,4 +54,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except AneError as problem:
+        sys.exit(str(problem))

@@ -14,6 +14,7 @@ from ane_cli.models import print_placement
 from ane_cli.terminal import show_progress
 from ane_compiler import compile_model
 from ane_cosim.models import run_model
+from ane_golden import AneError
 from ane_hdl.config import PRESETS
 from networks.reference import cosine, float32
 from networks.small import int8_stack, mobilenet_block
@@ -28,7 +29,7 @@ def main() -> int:
     arguments = parser.parse_args()
     config, similarities = PRESETS[arguments.preset], []
     for name, model in (("mobilenet_block", mobilenet_block()), ("int8_stack", int8_stack())):
-        compiled = compile_model(model, l2_bytes=config.l2_bytes)
+        compiled = compile_model(model, config=config)
         shape = compiled.program.inputs[0].shape
         image = np.random.default_rng(0).normal(size=shape).astype(np.float32)
         if arguments.save:
@@ -51,4 +52,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except AneError as problem:
+        sys.exit(str(problem))

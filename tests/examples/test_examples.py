@@ -49,3 +49,9 @@ def test_a_new_activation(capsys):
     printed = capsys.readouterr().out
     errors = [float(number) for number in re.findall(r"Worst error.*: (\S+)", printed)]
     assert len(errors) == 2 and max(errors) < 0.01 and ": True" in printed
+
+
+def test_a_preset_that_cannot_run_an_example_is_refused_in_words(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["small_network.py", "--preset=nano"])
+    with pytest.raises(SystemExit, match="needs the feature"):
+        runpy.run_path(EXAMPLES / "small_network.py", run_name="__main__")
