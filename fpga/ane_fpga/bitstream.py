@@ -60,7 +60,7 @@ def _files(
     except ModuleNotFoundError as error:
         extra = "litex" if memory_bytes is None else "board"
         raise missing_extra("Building a bitstream", extra, error) from None
-    return build_files(config, memory_bytes, mhz)
+    return build_files(config, memory_bytes, mhz, device)
 
 
 def implement(

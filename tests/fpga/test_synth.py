@@ -92,6 +92,12 @@ def test_a_native_tool_comes_first_and_a_missing_one_is_named(anesim, tmp_path, 
     assert find_synthesis_tool("yosys") == native
 
 
+@pytest.mark.parametrize(("device", "crowded"), [("25F", False), ("85F", True)])
+def test_the_platform_maps_for_its_device(device, crowded):
+    steps = flow.ecp5_steps("top", flatten=True, crowded=crowded, device=device)
+    assert "\n".join(steps) in plan({"stand_in": STAND_IN}, 30, device)["top.ys"]
+
+
 def test_the_platform_gives_a_bitstream_only_if_timing_is_met(tmp_path):
     modules, path = {"stand_in": STAND_IN}, tmp_path / "a.bit"
     with toolchain(TOOLS, None, None) as tools:

@@ -66,8 +66,8 @@ def ecp5_steps(
         f"techmap -map +/mul2dsp.v {limits} -D DSP_NAME=$__MUL18X18",
         "techmap -map +/lattice/dsp_map_18x18.v",
         "chtype -set $mul t:$__soft_mul",
-        # The engine never uses a word that it reads while writing it.
         "alumacc; opt",
+        # The engine never uses a word that it reads while writing it.
         *(["setattr -set no_rw_check 1 m:ane_engine.*"] if checked else []),
         f"memory -nomap {'' if checked else '-no-rw-check'}; opt_clean",
         # A carry chain wastes a LUT at each end, which adds up where every LUT counts.

@@ -9,6 +9,7 @@ from amaranth_boards.ulx3s import ULX3S_85F_Platform
 from ane_fpga.board.gateware.system import BoardSystem
 from ane_fpga.board.protocol import BAUD, check_clock
 from ane_fpga.synthesis.flow import ECP5_FIRST_STEP, count_command, ecp5_steps
+from ane_fpga.synthesis.resources import LARGEST
 from ane_hdl.config import Config
 from ane_hdl.verilog import emit
 
@@ -73,24 +74,23 @@ def _pll(reference: Signal, clock: Signal, locked: Signal, mhz: int) -> Instance
     )
 
 
-def build_files(config: Config, memory_bytes: int, mhz: int) -> dict[str, str | bytes]:
+def build_files(config: Config, memory_bytes: int, mhz: int, device: str) -> dict[str, str | bytes]:
     """The platform's files, among them Yosys's `top.ys` and the pin constraints, `top.lpf`."""
     check_clock(mhz)
     modules = emit(BoardSystem(config, memory_bytes, mhz * 10**6 // BAUD))
-    return plan(modules, mhz)
+    return plan(modules, mhz, device)
 
 
-def plan(modules: dict[str, str], mhz: int) -> dict[str, str | bytes]:
+def plan(modules: dict[str, str], mhz: int, device: str = LARGEST) -> dict[str, str | bytes]:
     platform = ULX3S_85F_Platform()
     for name, text in modules.items():
         platform.add_file(f"{name}.v", text)
+    steps = ecp5_steps(TOP, flatten=True, crowded=device == LARGEST, device=device)
     prepared = platform.prepare(
         Ulx3sTop(next(iter(modules)), mhz),
         TOP,
         emit_src=False,
         synth_opts=ECP5_FIRST_STEP,
-        script_after_synth="\n".join(
-            [*ecp5_steps(TOP, flatten=True, crowded=True), count_command(TOP)]
-        ),
+        script_after_synth="\n".join([*steps, count_command(TOP)]),
     )
     return dict(prepared.files)
