@@ -12,20 +12,19 @@ from ane_cosim.host import Record, take_record
 from ane_cosim.models.following import Follower, Runnable
 from ane_cosim.models.running import programs_of, warn_of_overflows
 from ane_cosim.progress import Progress
+from ane_cosim.runner import check_fits
 from ane_cosim.scoreboard import Mismatch, Observer, compare, predict
 from ane_fpga.board.link import Link
 from ane_fpga.board.protocol import BAUD, Command
 from ane_fpga.bundle.needs import driver_struct
 from ane_golden import (
     Fault,
-    Generation,
     Image,
     InputError,
     Machine,
     Memory,
     MismatchError,
     Program,
-    check_program,
     load_program,
     place,
 )
@@ -117,7 +116,7 @@ class Board:
         """
         model = load_program(program) if isinstance(program, str | os.PathLike) else program
         for each in programs_of(model):
-            self._check_fits(each)
+            check_fits(each, self.hardware.config)
         results: list[BoardResult] = []
 
         def engine(own: Program, arrays: Inputs, observe: Observer) -> dict[str, Array]:
@@ -137,15 +136,6 @@ class Board:
             whole_memory=all(result.whole_memory for result in results),
         )
 
-    def _check_fits(self, program: Program) -> None:
-        if program.generation == Generation.M4 and not self.hardware.features.m4_decoder:
-            raise InputError(
-                "the program is for the M4, and the board's engine has no M4 decoder: build its "
-                "bitstream from a preset that has one, such as tiny"
-            )
-        check_program(program, self.hardware.features, self.hardware.numerics)
-        _check_room("L2", program.l2_bytes, self.hardware.l2_bytes)
-
     def _run(
         self,
         program: Program,
@@ -157,7 +147,11 @@ class Board:
         image = place(program, inputs, guard=_GUARD_BYTES)
         size, has_cpu = len(image.memory.data), self.link.has_cpu
         described = driver_struct(program, image) if has_cpu else b""
-        _check_room("memory", size + len(described), self.memory_bytes)
+        if (needs := size + len(described)) > self.memory_bytes:
+            raise InputError(
+                f"the program needs {needs:,} bytes of memory, and the board has "
+                f"{self.memory_bytes:,}: run a smaller one, or simulate it"
+            )
         request = Request.of(image.submission, **({"queue": 0} if has_cpu else {}))
         progress.stage("Running the golden model")
         prediction = predict(Machine.like(self.hardware), image.memory, [request], observe)
@@ -232,14 +226,6 @@ async def _by_host(driver: Driver, request: Request) -> Record:
     await driver.push(request)
     await driver.wait()
     return await take_record(driver, b"", 0)
-
-
-def _check_room(name: str, needs: int, has: int) -> None:
-    if needs > has:
-        raise InputError(
-            f"the program needs {needs:,} bytes of {name}, and the board has {has:,}: "
-            "run a smaller one, or simulate it"
-        )
 
 
 def _complete(work: Coroutine[Any, Any, T]) -> T:
