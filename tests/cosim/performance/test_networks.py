@@ -79,10 +79,11 @@ def test_two_jobs_give_what_one_does(network):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::ane_golden.InputWarning")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(1, 5))
 def test_random_programs_can_be_cut(seed):
     case = random_case(seed, max_steps=4)
     summed = run_model(case.program, case.inputs, SMALL, jobs=3)
+    assert summed.stretches > 1
     golden = run_model(case.program, case.inputs, SMALL, backend="golden").outputs
     assert all(summed.outputs[name].tobytes() == golden[name].tobytes() for name in golden)
 
