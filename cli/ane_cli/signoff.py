@@ -20,6 +20,13 @@ FAILURES_FOLDER = Path("anesim-failures")
 LEAST_CAUGHT = 0.97
 _MUTATED = replace(PRESETS["small"], cores=3, lanes=8)
 """Small enough to build quickly, with an odd number of cores and several of every unit."""
+_FATES = {
+    "caught": "Caught",
+    "proved": "Proved equivalent",
+    "equivalent": "Argued equivalent",
+    "speed": "Speed only",
+    "survived": "Survived",
+}
 
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds every choice.")]
 
@@ -142,16 +149,20 @@ def mutate(
     automatic = automatic_mutants(Engine(_MUTATED), count, seed)
     with show_progress() as progress:
         campaign = run_campaign(settings, [*subtle, *automatic], pattern, progress)
-        alive = [each for each in automatic if each.name not in campaign.caught]
-        proved = (
-            [] if campaign.interrupted else proved_equivalent(Engine(_MUTATED), alive, progress)
-        )
+        caught, proved = campaign.caught, set[str]()
+        if not campaign.interrupted:
+            alive = [each for each in automatic if each.name not in caught]
+            try:
+                proved.update(proved_equivalent(Engine(_MUTATED), alive, progress))
+            except KeyboardInterrupt:
+                campaign.interrupted = True
     if campaign.interrupted:
         print(f"Interrupted in case {campaign.cases}. So far:")
 
-    caught, argued = campaign.caught, argued_equivalent()
-    fates = dict.fromkeys(argued, "argued") | dict.fromkeys(proved, "proved")
-    fates |= dict.fromkeys(caught, "caught")
+    argued = argued_equivalent()
+    reasons = {name: why for listed in argued.values() for name, why in listed.items()} | caught
+    fates = {name: kind for kind, listed in argued.items() for name in listed}
+    fates |= dict.fromkeys(proved, "proved") | dict.fromkeys(caught, "caught")
     tallies: dict[str, Counter[str]] = {}
     for mutant in [*subtle, *automatic]:
         name = mutant.name
@@ -159,12 +170,11 @@ def mutate(
         for row in ["subtle"] if mutant.subtle else [unit_of(mutant.module), "all automatic"]:
             tallies.setdefault(row, Counter())[fate] += 1
         if every or fate != "caught":
-            label = f"{fate} equivalent" if fate in ("proved", "argued") else fate
-            print(f"{label}: {name}  {caught.get(name) or argued.get(name, '')}".rstrip())
-    table = new_table("Unit", "Planted>", "Caught>", "Proved equivalent>", "Argued>", "Survived>")
+            print(f"{_FATES[fate].lower()}: {name}  {reasons.get(name, '')}".rstrip())
+    table = new_table("Unit", "Planted>", *(f"{title}>" for title in _FATES.values()))
     for row in sorted(tallies, key=lambda row: (row in ("all automatic", "subtle"), row)):
         tally = tallies[row]
-        counts = (tally[fate] for fate in ("caught", "proved", "argued", "survived"))
+        counts = (tally[fate] for fate in _FATES)
         table.add_row(row, *map(str, (tally.total(), *counts)))
     print_table(table)
     if campaign.interrupted:

@@ -1,4 +1,4 @@
-"""Every pair of special values, through each way of finishing a result, with random settings.
+"""Special values, pair by pair, through each way of finishing a result, with random settings.
 
 A task has few settings, so that what one unit does to a value still shows in the result.
 """
@@ -24,7 +24,7 @@ from ane_golden import (
 )
 from ane_golden.fp16 import SIGN, operand, to_bits
 from ane_golden.generator import random_table
-from ane_golden.generator.data import pick
+from ane_golden.generator.data import pick, widened
 from ane_golden.tensor import DTYPES
 
 _HALVES = (0, 1, 0x3FF, 0x400, 0x3800, 0x3C00, 0x7800, 0x7BFF, 0x7C00, 0x7C01, 0x7E00, 0x7FFF)
@@ -57,7 +57,7 @@ class _Tasks:
         return {"format": format, "zero_point": 0 if is_m4 else int(zero_point)}
 
     def pairs(self, rows: int = 1, columns: int = _VALUES) -> Tensor:
-        """Each even channel and the next hold pairs, in random places; all, by default."""
+        """Even channels and the next hold pairs of some values: by default all, shuffled."""
         storage = self.storage()
         if "format" in storage:
             values = self.rng.choice([*_BYTES, *self.rng.integers(256, size=3)], _VALUES)
@@ -67,9 +67,8 @@ class _Tasks:
         order = self.rng.permutation(_VALUES**2)[: _VALUES * rows * columns]
         both = np.stack(np.divmod(order.reshape(_VALUES, rows, columns), _VALUES), axis=1)
         chosen = values[both].reshape(-1, rows, columns)
-        return self.builder.constant(
-            chosen.astype("f4" if storage.get("fp32") else chosen.dtype), **storage
-        )
+        chosen = widened(self.rng, chosen) if storage.get("fp32") else chosen
+        return self.builder.constant(chosen, **storage)
 
     def sources(self, columns: int = _VALUES) -> tuple[Tensor, Tensor]:
         a, b = (self.pairs(1, columns) for _ in range(2))

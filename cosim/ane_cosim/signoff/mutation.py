@@ -1,11 +1,13 @@
 """Runs the regression against many mutants, all in one build.
 
-Each case runs with every mutant that is still alive switched on. If it fails, the set is halved
-until single mutants remain, so a mutant counts as caught only when a case fails with it alone.
+Each case runs with a random half of the living mutants switched on, and then with the others, so
+that no mutant always hides another. If it fails, the set is halved until single mutants remain:
+a mutant counts as caught only when a case fails with it alone.
 """
 
 import contextlib
 import io
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -35,11 +37,14 @@ _SHORT_FIRST = (
     "one_element",
     "directed[conv",
     "corners_",
-    "magnitudes_",
     "host_bench",
     "test_random",
+    "test_specials",
+    "sweeps_",
     "test_fault",
 )
+_UNTIMED_CYCLES = 100_000
+"""The limit until the healthy design has run the case, which it does only if a trial fails."""
 _LEFT_OUT = ("corpus", "apple", "past_kmem", "test_int8")
 """Cases that need the reference files, and the longest, which take minutes to halve a set on."""
 
@@ -108,7 +113,8 @@ class _MutantSession(Session):
     def check(self, memory: Memory, requests: Sequence[Request], **options: Any) -> Checked:
         pool = self._pool
         if pool.mask:
-            limit = HANG_FACTOR * pool.longest_job + HANG_CYCLES
+            timed = pool.longest_job and HANG_FACTOR * pool.longest_job + HANG_CYCLES
+            limit = timed or _UNTIMED_CYCLES
             options |= {"cycle_limit": limit, "seconds": _JOB_SECONDS}
         checked = super().check(memory, requests, **options)
         if not pool.mask:
@@ -145,7 +151,7 @@ class Campaign:
         def rank(item: pytest.Item) -> list[bool]:
             return [part not in item.nodeid for part in _SHORT_FIRST]
 
-        # One mutant can hide another until it is caught, so the corners get a second turn.
+        # A mutant that is soon caught can hide one that only a corner shows.
         again = [item for item in session.items if "corners_" in item.nodeid]
         try:
             for item in [*sorted(session.items, key=rank), *again]:
@@ -154,16 +160,22 @@ class Campaign:
                     break
                 self.cases += 1
                 self.progress.stage(f"Case {self.cases}, {len(alive)} alive: {item.name}")
-                self._pool.longest_job = 0
-                self._require_healthy(item)
-                if self._hunt(item, alive):
-                    self._require_healthy(item)
+                random.Random(self.cases).shuffle(alive)
+                self._try_case(item, alive)
         except (MismatchError, ToolError) as error:
             self.error = error
         return True
 
+    def _try_case(self, item: pytest.Item, alive: list[int]) -> None:
+        self._pool.longest_job = 0
+        halves = filter(None, (alive[::2], alive[1::2]))
+        if failing := [half for half in halves if self._trial(item, half)]:
+            self._require_healthy(item)
+            if [half for half in failing if self._hunt(item, half)]:
+                self._require_healthy(item)
+
     def _require_healthy(self, item: pytest.Item) -> None:
-        """Before the mutants, and again after, lest what one left behind convict another."""
+        """Before a hunt, and again after, lest what one left behind convict another."""
         if failure := self._trial(item, []):
             raise MismatchError(f"{item.name} fails with no mutant: {failure}")
 
