@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ane_cosim.signoff.sites import Change, find_sites, plant, with_operands
+from ane_cosim.signoff.sites import Change, find_sites, plant
 from ane_cosim.sim.design import STORAGE_VERILOG, Design
 from ane_golden import ToolError
 from ane_hdl.lib.block import Block
@@ -51,7 +51,7 @@ class Mutant:
 
 
 def operator(op: str) -> Change:
-    return lambda nodes, node: with_operands(nodes, node, *node.args, op=op)
+    return lambda nodes, node: nodes.with_operands(node, *node.args, op=op)
 
 
 def operand(index: int) -> Change:
@@ -71,7 +71,7 @@ def in_operand(index: int, change: Change) -> Change:
     def changed(nodes: Nodes, node: Node) -> Node:
         operands = list(node.args)
         operands[index] = change(nodes, operands[index])
-        return with_operands(nodes, node, *operands)
+        return nodes.with_operands(node, *operands)
 
     return changed
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ane_hdl.verilog.netlist import Netlist
-from ane_hdl.verilog.nodes import Node, Nodes, Variable
+from ane_hdl.verilog.nodes import UNARY, Node, Nodes, Variable
 from ane_hdl.verilog.statements import Branches, Statement
 
 Change = Callable[[Nodes, Node], Node]
@@ -13,7 +13,6 @@ Change = Callable[[Nodes, Node], Node]
 SWITCH_PORT = "mutants"
 _QUOTED_DEPTH = 3
 _LOOSE = re.compile(r"(?<!,) ")
-_UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
 
 
 def find_sites(netlist: Netlist) -> dict[str, Node]:
@@ -93,8 +92,8 @@ def quote(node: Node, depth: int = _QUOTED_DEPTH) -> str:
     if op == "slice":
         top = f"{node.number + node.width - 1}:" * (node.width > 1)
         return f"{parts[0]}[{top}{node.number}]"
-    if op in _UNARY:
-        return _UNARY[op] + parts[0]
+    if op in UNARY:
+        return UNARY[op] + parts[0]
     forms = {"repeat": "{{{}..}}", "part": "{}[{}+:]", "mux": "{} ? {} : {}"}
     return forms.get(op, f"{{}} {op} {{}}").format(*parts)
 
@@ -112,7 +111,7 @@ def plant(
 
     def rebuilt(node: Node) -> Node:
         if node not in done:
-            result = healthy = with_operands(nodes, node, *map(rebuilt, node.args))
+            result = healthy = nodes.with_operands(node, *map(rebuilt, node.args))
             for bit, change in faults.get(node, ()):
                 acts = nodes.slice(nodes.var(switch), bit, 1) if switches else nodes.const(1, 1)
                 result = nodes.mux(acts, change(nodes, healthy), result)
@@ -140,12 +139,3 @@ def plant(
             child.connections[switch.name] = nodes.var(switch)
     if switches:
         netlist.ports[switch] = True
-
-
-def with_operands(nodes: Nodes, node: Node, *operands: Node, op: str | None = None) -> Node:
-    """`node` with other operands, and perhaps another operator."""
-    if node.op == "slice":
-        return nodes.slice(operands[0], node.number, node.width)
-    return nodes.make(
-        op or node.op, node.width, *operands, number=node.number, variable=node.variable
-    )

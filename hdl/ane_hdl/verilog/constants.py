@@ -7,10 +7,8 @@ from amaranth.hdl import Const
 
 from ane_hdl.verilog.enums import Members, choices
 from ane_hdl.verilog.netlist import Netlist
-from ane_hdl.verilog.nodes import Node, Variable
+from ane_hdl.verilog.nodes import COMPARISONS, Node, Variable
 from ane_hdl.verilog.statements import Store, stores_in
-
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 def bit_range(width: int) -> str:
@@ -65,7 +63,7 @@ class Constants:
         return self._enums.get(store.target) if store.value.width == store.target.width else None
 
     def among_operands(self, node: Node) -> Members | None:
-        if node.op in _COMPARISONS:
+        if node.op in COMPARISONS:
             return self.of(node.args[0]) or self.of(node.args[1])
         return self._multiplexers.get(node)
 

@@ -198,9 +198,7 @@ class _Looping:
             return index
         if index is not None and variable in self._varying:
             return n.make("word", node.width, n.cat([index, *args]), variable=variable)
-        if node.op == "slice":
-            return n.slice(args[0], node.number, node.width)
-        return n.make(node.op, node.width, *args, number=node.number, variable=variable)
+        return n.with_operands(node, *args)
 
 
 def _factors(condition: Node) -> Iterator[Node]:

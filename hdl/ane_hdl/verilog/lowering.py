@@ -6,9 +6,8 @@ from typing import Any
 from amaranth.hdl import ClockSignal, Const, Format, ResetSignal, Signal, Value
 from amaranth.hdl._ast import Concat, Operator, Part, Slice, SwitchValue
 
-from ane_hdl.verilog.nodes import Node, Nodes, Variable
+from ane_hdl.verilog.nodes import COMPARISONS, Node, Nodes, Variable
 
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _WIDEST_PADDING = 1 << 16
 
 INHERITED_RESET = ResetSignal()
@@ -185,7 +184,7 @@ class Lowering:
             return n.all(self.whole(a)) if op == "r&" else n.any(self.whole(a))
         if op == "r^":
             return n.make(op, 1, self.bits(a, 0, max(len(a), 1)))
-        if op in _COMPARISONS:
+        if op in COMPARISONS:
             return self._compare(op, a, b)
         if op in ("<<", ">>") and (amount := self.whole(b)).op == "const":
             if op == ">>":

@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
+"""How Verilog spells each."""
+
 
 @dataclass(eq=False)
 class Variable:
@@ -46,6 +50,14 @@ class Nodes:
         if key not in self._known:
             self._known[key] = Node(*key)
         return self._known[key]
+
+    def with_operands(self, node: Node, *operands: Node, op: str | None = None) -> Node:
+        """`node` with other operands, and perhaps another operator."""
+        if node.op == "slice":
+            return self.slice(operands[0], node.number, node.width)
+        return self.make(
+            op or node.op, node.width, *operands, number=node.number, variable=node.variable
+        )
 
     def const(self, value: int, width: int) -> Node:
         return self.make("const", width, number=value & (1 << width) - 1)

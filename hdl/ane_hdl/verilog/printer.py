@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 from ane_hdl.verilog.constants import Constants, bit_range, literal, setting
 from ane_hdl.verilog.enums import Members
 from ane_hdl.verilog.netlist import Netlist, Submodule
-from ane_hdl.verilog.nodes import Node, Variable
+from ane_hdl.verilog.nodes import UNARY, Node, Variable
 from ane_hdl.verilog.placement import BranchPlacement
 from ane_hdl.verilog.statements import Branches, Loop, Statement, Store
 
 _COLUMNS = 100
 _LONGEST_UNROLLED = 64
-_UNARY = {"~": "~", "neg": "-", "r|": "|", "r&": "&", "r^": "^"}
 _CHAINS = ("&", "|", "^", "+")
 
 
@@ -206,9 +205,9 @@ class Printer:
         if op == "mux":
             select, if_true = self._operand(args[0]), self._operand(args[1], "", members)
             return f"{select} ? {if_true} : {self._operand(args[2], 'mux', members)}"
-        if op in _UNARY:
+        if op in UNARY:
             text = self._operand(args[0])
-            return _UNARY[op] + (f"({text})" if text.startswith("~") else text)
+            return UNARY[op] + (f"({text})" if text.startswith("~") else text)
         if not node.number:
             left = self._operand(args[0], op if op in _CHAINS else "", members)
             return f"{left} {op} {self._operand(args[1], '', members)}"
