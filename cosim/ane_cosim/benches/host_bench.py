@@ -103,7 +103,8 @@ async def _event_overflow(h: _Host) -> None:
     events, _ = await h.driver.collect()
     kept = [event.network_id for event in events]
     h.expect("the events' networks", kept, list(range(extra, extra + host.EVENT_DEPTH)))
-    h.expect("an empty line's event", await h.bus.read(host.EVENT_INFO.address), 0)
+    for register in host.EVENT_REGISTERS:
+        h.expect(f"an empty line's {register.name}", await h.bus.read(register.address), 0)
 
 
 async def _status_and_errors(h: _Host) -> None:

@@ -21,6 +21,8 @@ from ane_golden.regmap.modes import (
 )
 
 _FP16_BINADES = np.arange(-24, 16)
+_MOST_DOUBLINGS = 13
+"""Of the largest term, in one row."""
 _SHOWN_AT_ONCE = 24
 """Binades that fit among FP16's normal numbers, with room to spare."""
 
@@ -40,8 +42,14 @@ def test_every_pair_of_binades(op: PlanarOp, engine: EngineBench, rng: np.random
     for power in (-20, 0, 15):
         y = builder.output(f"y{power}", a.shape)
         builder.elementwise(a, b, y, op=op, scale=1.3 * 2.0**power)
+    # A reduction rounds to more bits. Each plane is one pixel.
+    left, right = (builder.input(name, (count, count, 1, 1)) for name in "cd")
+    for power in (-20, 0, 20, 40) if builder.features.reducer else ():
+        y = builder.output(f"total{power}", left.shape)
+        builder.reduce(left, right, y, op=op, scale=1.3, final_scale=2.0**power)
     rows, columns = (_in_binades(each, rng) for each in np.meshgrid(_FP16_BINADES, _FP16_BINADES))
-    engine.run(builder.program(), [rows, columns * rng.choice([-1, 1], columns.shape)])
+    planes = [rows, columns * rng.choice([-1, 1], columns.shape)]
+    engine.run(builder.program(), [*planes, *(each.reshape(left.shape) for each in planes)])
 
 
 @pytest.mark.parametrize("low", range(-SUM_FRACTION_BITS, TERM_INTEGER_BITS, _SHOWN_AT_ONCE))
@@ -93,17 +101,21 @@ def test_an_inverse_that_its_last_bit_decides(
 
 def test_the_last_bit_of_a_total_in_every_binade(engine: EngineBench) -> None:
     """Epsilon cancels the leading bit, which leaves the last of those that are kept."""
-    leading = np.arange(SUM_PRECISION - 1 - SUM_FRACTION_BITS, 31)
-    binades = np.stack([leading, leading - (SUM_PRECISION - 1)], axis=1)[:, None]
-    builder = engine.builder()
-    a, b = builder.input("a", binades.shape), builder.input("b", binades.shape)
-    y = builder.output("y", (len(leading), 1, 1))
-    for index, power in enumerate(leading):
-        left, right, result = (each.slice(1, index, index + 1) for each in (a, b, y))
-        scale = 2.0 ** (15 - power)
-        builder.reduce(left, right, result, op=PlanarOp.MULTIPLY, final_scale=scale, epsilon=-32768)
-    half = binades // 2
-    engine.run(builder.program(), [2.0**half, 2.0 ** (binades - half)])
+    builder, largest = engine.builder(), TERM_INTEGER_BITS - 1
+    for leading in range(SUM_PRECISION - 1 - SUM_FRACTION_BITS, largest + _MOST_DOUBLINGS + 1):
+        copies, boost = 1 << max(leading - largest, 0), 15 * (leading > 0)
+        binades = np.array([min(leading, largest)] * copies + [leading + 1 - SUM_PRECISION]) - boost
+        a, b = (builder.constant(2.0**each) for each in (binades // 2, binades - binades // 2))
+        builder.reduce(
+            a,
+            b,
+            builder.scratch((1,)),
+            op=PlanarOp.MULTIPLY,
+            scale=2.0**boost,
+            final_scale=2.0 ** (15 - leading),
+            epsilon=-32768,
+        )
+    engine.run(builder.program(), [])
 
 
 @pytest.mark.parametrize("doublings", [range(9), range(9, 18)], ids=["few", "many"])

@@ -3,12 +3,12 @@
 A task has few settings, so that what one unit does to a value still shows in the result.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pytest
 
 from ane_cosim.benches.engine import EngineBench
 from ane_cosim.benches.settings import Settings
@@ -18,6 +18,7 @@ from ane_golden import (
     Format,
     Generation,
     InputError,
+    InputWarning,
     PlanarOp,
     Reduction,
     Tensor,
@@ -178,17 +179,16 @@ _KINDS = (
 )
 
 
-@pytest.mark.filterwarnings("ignore::ane_golden.InputWarning")
 def test_specials(
     rare_index: int, engine: EngineBench, settings: Settings, rng: np.random.Generator
 ) -> None:
     is_m4 = rare_index % 3 == 2 and settings.config.features.m4_decoder
     builder = engine.builder(Generation(is_m4))
     tasks = _Tasks(builder, rng)
-    while len(builder.tasks) < _TASKS_PER_EFFORT * settings.effort:
-        before = len(builder.tasks)
-        try:
-            pick(rng, _KINDS)(tasks)
-        except InputError:
-            del builder.tasks[before:]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):
+        while (before := len(builder.tasks)) < _TASKS_PER_EFFORT * settings.effort:
+            try:
+                pick(rng, _KINDS)(tasks)
+            except InputError:
+                del builder.tasks[before:]
     engine.run(builder.program(), [])

@@ -1,7 +1,7 @@
 """Sizes and addresses over their whole ranges, where random programs keep to the usual ones."""
 
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import pytest
 
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.host import DramTiming
-from ane_golden import Builder, Fault, Format, Generation, Tensor
+from ane_golden import Builder, Fault, Format, Generation, Padding, Tensor
 from ane_golden.generator.data import pick
-from ane_golden.regmap.modes import L2_ALIGNMENT, LOGICAL_CORES, MAX_STRIDE
+from ane_golden.regmap.modes import INTERLEAVES, L2_ALIGNMENT, LOGICAL_CORES, MAX_STRIDE
 from ane_golden.tensor import DTYPES, align
 
 _ROLES = ("source1", "source2", "result", "keep", "keep_b")
@@ -26,7 +26,9 @@ def test_every_kernel_size(stride: int, engine: EngineBench, rng: np.random.Gene
     """Along each axis, with random padding, and real weights in the taps that a stride adds."""
     engine.needs_verilator()
     builder, most = engine.builder(), engine.session.config.features.max_kernel
-    x = builder.input("x", (1, *[most + 2 * MAX_STRIDE] * 2))
+    # A transposed source is loaded element by element, so a window has nothing to spare.
+    turned = builder.features.transposes
+    x = builder.input("x", (1, *[most + 2 * MAX_STRIDE] * 2), transposed=turned)
     for size in range(1, most + 1):
         for axes in (np.s_[:], np.s_[::-1]):
             window, strides = (size, 1)[axes], (stride, 1)[axes]
@@ -38,6 +40,70 @@ def test_every_kernel_size(stride: int, engine: EngineBench, rng: np.random.Gene
                 stride=strides,
                 padding=(int(rng.integers(size + 1)), 0)[axes],
             )
+    engine.run(builder.program(), random_inputs(builder.program(), rng))
+
+
+def test_windows_at_their_extremes(
+    rare_index: int, engine: EngineBench, rng: np.random.Generator
+) -> None:
+    """The largest, which fill the buffer; and small ones, with whole tiles outside the input."""
+    engine.needs_verilator()
+    builder, config = engine.builder(), engine.session.config
+    most, lanes = config.features.max_kernel, min(config.lanes, 32)
+    for large in [True] * (rare_index % 2) + [False] * 3:
+        window, stride = (rng.integers(min(n, 3), size=2) + 1 for n in (most, MAX_STRIDE))
+        if large:
+            window, stride = most + 1 - window, np.minimum(stride + 1, MAX_STRIDE)
+        width = int(rng.integers(1, lanes + 2 if large else 4 * lanes))
+        rows = lanes // width + int(rng.integers(1, 3) if large else rng.integers(1, 12))
+        plane = rng.integers(1, np.array([rows, width]) * stride + window * large + 1)
+        edge = config.features.edge_padding and rng.random() < 0.3
+        builder.sum(
+            builder.constant(rng.normal(size=(2, *plane))),
+            builder.scratch((1, rows, width)),
+            tuple(window),
+            inputs=2,
+            stride=tuple(stride),
+            padding=tuple(rng.integers(most + 1, size=2) // (8 if large else 1)),
+            padding_mode=Padding.EDGE if edge else Padding.ZEROS,
+        )
+    engine.run(builder.program(), [])
+
+
+@pytest.mark.parametrize("kind", ["copy", "maximum", "sum"])
+def test_a_pair_that_reads_one_tensor_twice(
+    kind: str, engine: EngineBench, rng: np.random.Generator
+) -> None:
+    """Only after a plain copy may the engine keep the source, and not read it again."""
+    builder, shape = engine.builder(), (2, 3, 5)
+    x, between = builder.input("x", (4, 7, 11)), builder.chained(shape)
+    own = x.slice(1, 0, 2).slice(2, 0, 3).slice(3, 0, 5)
+    changes: list[dict[str, Any]] = [{}, {"source_relu": True}]
+    for axes in (np.s_[:], np.s_[::-1]):
+        changes += [{"stride": (2, 1)[axes]}, {"padding": (1, 0)[axes]}]
+        changes += [{"window": (2, 1)[axes]}] * (kind != "copy")
+    changes += [{"inputs": 2}, {"inputs": None}] * (kind != "copy")
+    for change in changes:
+        for source in (x, own, own.slice(2, 0, 2), own.slice(3, 0, 4)):
+            if source is x or change.get("inputs") != 2:
+                getattr(builder, kind)(source, between, scale=0.7, **change)
+                builder.elementwise(between, own, builder.scratch(shape))
+    engine.run(builder.program(), random_inputs(builder.program(), rng))
+
+
+def test_every_layout_beside_a_chain(engine: EngineBench, rng: np.random.Generator) -> None:
+    """The second task of a pair reads its other source by a DMA of its own."""
+    builder, shape = engine.builder(), (2, 9, 2, 11)
+    x, between = builder.input("x", shape), builder.chained(shape)
+    for interleave, transposed, gains in product(INTERLEAVES, (False, True), (False, True)):
+        for cut in (None, int(rng.integers(2 if gains else 4))):
+            own = [*shape[:2], 2, 1] if gains else list(shape)
+            own = [1 if axis == cut else size for axis, size in enumerate(own)]
+            values = rng.normal(size=own)
+            other = builder.constant(values, interleave=interleave, transposed=transposed)
+            builder.copy(x, between)
+            add = builder.offset_gain if gains else builder.elementwise
+            add(between, other, builder.scratch(shape))
     engine.run(builder.program(), random_inputs(builder.program(), rng))
 
 

@@ -64,7 +64,9 @@ class Stalls:
 
     def _request(self, channel: str, is_open: Any) -> None:
         m, ((valid, ready), (passed, taken)) = self.m, self._ends(channel)
-        m.d.comb += [passed.eq(valid & is_open), ready.eq(taken & is_open)]
+        # AXI lets a memory wait for `valid` before it shows `ready`, and one that stalls does.
+        willing = is_open & (valid | (self.system.bus_seed == 0))
+        m.d.comb += [passed.eq(valid & is_open), ready.eq(taken & willing)]
         payload = Cat(
             getattr(self.engine, name)
             for name in self.engine.signature.members

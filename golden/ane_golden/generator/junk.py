@@ -131,6 +131,7 @@ def _with_m4_junk(task: Task, random: Random) -> Task:
     names += ["kernel_group_stride", "kernel_chunk_stride"] * (not task.strided_kernel)
     names += ["planar_bias32", "planar_scale32"] if task.on_cores else ["product", "strided_kernel"]
     names += ["epsilon32"] * (not task.reduces)
+    names += [f"{role}_fp32" for role in _ROLES if role not in task.dma_roles]
     moved = DMA_ALIGNMENT * int(random.integers(ADDRESS_SPACE // DMA_ALIGNMENT))
     bases = [(base - moved) % ADDRESS_SPACE for base in task.per_core("coeff_base")]
     return task.replace(**_random_fields(names, random), kernel_base=moved, coeff_base=bases)

@@ -34,9 +34,13 @@ def _through(bar: int, address: int) -> int:
     return h16.BAR_PACKET.pack(address=address // 4, bar=bar, relative=1)
 
 
+def written_again(data: bytes, address: int, value: int, bar: int | None = None) -> bytes:
+    return _edited(data, _plain(address) if bar is None else _through(bar, address), value)
+
+
 def _write(name: str, **fields: int) -> Defect:
     register = _REGISTERS[name]
-    return _append(_plain(register.address), register.pack(**fields))
+    return lambda data: written_again(data, register.address, register.pack(**fields))
 
 
 _PRE_SCALE = next(address for address, _, name in h16.UNSUPPORTED if name == "PreScale")
