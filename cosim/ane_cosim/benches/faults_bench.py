@@ -10,9 +10,9 @@ from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.benches.plugin import SETTINGS, require
 from ane_cosim.benches.settings import Settings
 from ane_cosim.session import request_for
-from ane_golden import Fault, Generation, place, to_m4
+from ane_golden import Fault, Generation, Image, place, to_m4
 from ane_golden.generator import FAULT_VARIANTS, Feature, fault_variants, faulting_case, random_case
-from ane_golden.generator.near_misses import near_misses
+from ane_golden.generator.near_misses import near_misses, stray_writes
 from ane_golden.regmap.h16 import TASK_ALIGNMENT
 
 _MISSES_PER_EFFORT = 2
@@ -68,8 +68,19 @@ def test_near_misses(
     task = max(case.program.tasks(), key=lambda task: (not task.on_cores, task.operations))
     misses = list(near_misses(case.program, task, rng, config.l2_bytes, config.features))
     for index in rng.permutation(len(misses))[: _MISSES_PER_EFFORT * settings.effort]:
-        image = place(misses[index], case.inputs)
-        require(engine.check(image.memory, [request_for(image)]).record.fault, "nothing faulted")
+        _require_refused(engine, place(misses[index], case.inputs))
+
+
+def test_stray_writes(engine: EngineBench, rng: np.random.Generator) -> None:
+    engine.needs("m4_decoder")
+    engine.needs_verilator()
+    program = to_m4(engine.program("one_element", rng))
+    for damaged in stray_writes(program, rng):
+        _require_refused(engine, place(damaged, random_inputs(program, rng)))
+
+
+def _require_refused(engine: EngineBench, image: Image) -> None:
+    require(engine.check(image.memory, [request_for(image)]).record.fault, "nothing faulted")
 
 
 @pytest.mark.parametrize("generation", Generation, ids=lambda generation: generation.name.lower())

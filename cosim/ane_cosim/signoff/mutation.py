@@ -41,7 +41,7 @@ _SHORT_FIRST = (
     "test_random",
     "test_specials",
     "sweeps_",
-    "test_fault",
+    "faults_",
 )
 _UNTIMED_CYCLES = 100_000
 """The limit until the healthy design has run the case, which it does only if a trial fails."""

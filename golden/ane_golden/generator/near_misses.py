@@ -8,7 +8,7 @@ from ane_golden.descriptor import encode_packet, register_writes, unpack_words
 from ane_golden.errors import TaskFault
 from ane_golden.generator.data import Random, pick
 from ane_golden.generator.stream_defects import written_again
-from ane_golden.m4.decoder import decode_task
+from ane_golden.m4.decoder import REGISTER_AT, decode_task
 from ane_golden.m4.encoder import encode_task, join_tasks
 from ane_golden.m4.packets import packets
 from ane_golden.program import Program
@@ -21,8 +21,6 @@ from ane_golden.task import Task
 
 _MODE_BITS = 5
 """A field that is no wider has each of its bits tried."""
-_STRAY_SHARE = 0.2
-"""Of the M4's registers, which would otherwise crowd out the modes."""
 
 
 def near_misses(
@@ -49,22 +47,29 @@ def near_misses(
     for register in h16.REGISTERS if m4 else REGISTERS:
         if (at := register.address) not in values or register.count > 1:
             continue
-        ways = [
-            [
+        for others in _other_values(register, values[at], random):
+            tries = (
                 written_again(data, at, value) if m4 else data + encode_packet(at, [value])
-                for value in others
-            ]
-            for others in _other_values(register, values[at], random)
-        ]
-        if m4 and random.random() < _STRAY_SHARE:
-            unlisted = [1 << bit for bit in range(32) if ~register.listed >> bit & 1]
-            ways.append([written_again(data, at, values[at] | bit) for bit in unlisted])
-            ways.append([written_again(data, at, values[at], bar=1)] * (random.random() < 0.5))
-        for tries in ways:
-            shuffled = (tries[index] for index in random.permutation(len(tries)))
-            if damaged := next(filter(is_refused, shuffled), None):
-                stream, size = join_tasks([damaged]) if m4 else (damaged, len(damaged))
-                yield replace(program, descriptors=stream, first_bytes=size, task_count=1)
+                for value in random.permutation(others).tolist()
+            )
+            if damaged := next(filter(is_refused, tries), None):
+                yield _alone(program, damaged)
+
+
+def stray_writes(program: Program, random: Random) -> Iterator[Program]:
+    """An M4 program's first task, and then a write that the map forbids, to each register."""
+    data = encode_task(program.tasks()[0])
+    for address, register in REGISTER_AT.items():
+        if unlisted := [1 << bit for bit in range(32) if ~register.listed >> bit & 1]:
+            value = register.reset | pick(random, unlisted)
+            yield _alone(program, written_again(data, address, value))
+        if address not in h16.BAR_PACKET_TARGETS:
+            yield _alone(program, written_again(data, address, register.reset, bar=1))
+
+
+def _alone(program: Program, data: bytes) -> Program:
+    stream, size = join_tasks([data]) if program.generation == Generation.M4 else (data, len(data))
+    return replace(program, descriptors=stream, first_bytes=size, task_count=1)
 
 
 def _other_values(register: Register, word: int, random: Random) -> Iterator[list[int]]:

@@ -70,7 +70,8 @@ class DescriptorDma(Block):
                 decoder.word.eq(word),
                 decoder.words_left.eq(words_left),
             ]
-            with m.If(is_m4 == generation):
+        for decoder in decoders:
+            with m.If(is_m4 == 0) if decoder is m1 else m.Else():
                 m.d.comb += [self.write.eq(decoder.write), self.malformed.eq(decoder.malformed)]
                 ours, theirs = (TaskFields.flatten(side.task) for side in (self, decoder))
                 m.d.comb += [a.eq(b) for (*_, a), (*_, b) in zip(ours, theirs, strict=True)]
