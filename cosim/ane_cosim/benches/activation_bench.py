@@ -110,6 +110,19 @@ def test_activation_of_every_magnitude(
     bench.check(replace(table, data=words.tobytes()))
 
 
+@pytest.mark.parametrize("least", [0, 15])
+def test_activation_across_every_gap(
+    least: int, bench: _TableBench, rng: np.random.Generator
+) -> None:
+    """Neighbouring samples lie any number of binades apart."""
+    table = tables.tanh(numerics=bench.numerics)
+    words, index = table.words.copy(), np.arange(bench.numerics.table_segments + 1)
+    exponents = np.where(index % 2, np.maximum(30 - least - index // 2 % 16, 0), 30)
+    others = rng.integers(1 << 16, size=len(index)) & ~FP16_INFINITY
+    words[sample_words(bench.numerics)] = exponents << 10 | others
+    bench.check(replace(table, data=words.tobytes()))
+
+
 @corpus.needed
 @pytest.mark.parametrize("path", corpus.files("tables/*.bin"))
 def test_activation_of_apple(path: Path, bench: _TableBench) -> None:

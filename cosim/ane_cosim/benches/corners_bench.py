@@ -1,6 +1,7 @@
 """Corners that random programs rarely reach. Mutation testing showed that each was missing."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -121,10 +122,11 @@ def test_an_infinite_weight(scale: int, engine: EngineBench) -> None:
 
 
 def test_a_maximum_tells_nan_from_infinity(engine: EngineBench) -> None:
-    """Each lane sees both orders. AccBias brings the larger back into range."""
+    """And one NaN from another. AccBias brings the larger back into range."""
     lanes, builder = engine.session.config.lanes, engine.builder()
-    x = np.array([[np.inf, np.nan], [np.nan, np.inf]], "<f2")[..., None].repeat(lanes, axis=2)
-    y = builder.output("y", (2, 1, lanes))
+    pairs = list(permutations(FP16_INFINITY + np.array([0, 1, 0x1FF, 0x200, 0x202]), 2))
+    x = np.array(pairs, "<u2").view("<f2")[..., None].repeat(lanes, axis=2)
+    y = builder.output("y", (len(pairs), 1, lanes))
     builder.maximum(builder.input("x", x.shape), y, (2, 1), acc_bias=-65504)
     engine.run(builder.program(), [x])
 

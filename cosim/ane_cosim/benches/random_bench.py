@@ -19,7 +19,7 @@ from ane_golden.errors import Lacking
 from ane_golden.generator import Feature, random_case
 
 _LATENCIES = (2, 3, 7, 19, 40, 40, 130, 300, 700)
-_RUN_TWICE_IN = 5
+_RUN_TWICE_IN = 3
 
 
 def _random_memory(rng: np.random.Generator, settings: Settings) -> DramTiming:

@@ -23,12 +23,13 @@ from ane_golden import (
     Reduction,
     Tensor,
 )
-from ane_golden.fp16 import SIGN, operand, to_bits
+from ane_golden.fp16 import MAGNITUDE, SIGN, operand, to_bits
 from ane_golden.generator import random_table
 from ane_golden.generator.data import pick, widened
 from ane_golden.tensor import DTYPES
 
 _HALVES = (0, 1, 0x3FF, 0x400, 0x3800, 0x3C00, 0x7800, 0x7BFF, 0x7C00, 0x7C01, 0x7E00, 0x7FFF)
+_LARGEST = 0x7BFF
 _BYTES = (0, 1, 2, 3, 4, 8, 16, 32, 64, 127, 128, 129, 255)
 _VALUES = 16
 _TASKS_PER_EFFORT = 3
@@ -39,6 +40,7 @@ class _Tasks:
 
     def __init__(self, builder: Builder, rng: np.random.Generator) -> None:
         self.builder, self.rng = builder, rng
+        self.recent = self.halves(_VALUES)
 
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
@@ -49,6 +51,12 @@ class _Tasks:
         others += [*self.rng.integers(0x7C00, size=3), *to_bits(self.rng.uniform(0, 300, 2))]
         both_signs = np.outer([1, 1], [*_HALVES, *others]) | [[0], [SIGN]]
         return self.rng.choice(both_signs.ravel(), count, replace=False).astype("<u2").view("<f2")
+
+    def opposite(self, half: Any) -> Any:
+        """A finite value that cancels any number of the leading bits of `half`."""
+        bits, reach = int(half.view("<u2")), 1 << int(self.rng.integers(11))
+        near = min(bits & MAGNITUDE, _LARGEST) + int(self.rng.integers(-reach, reach))
+        return np.uint16(min(abs(near), _LARGEST) | ~bits & SIGN).view("<f2")
 
     def storage(self) -> Any:
         if self.chance(0.8):
@@ -64,7 +72,8 @@ class _Tasks:
             values = self.rng.choice([*_BYTES, *self.rng.integers(256, size=3)], _VALUES)
             values = values.astype(np.uint8).view(DTYPES[storage["format"]])
         else:
-            values = self.halves(_VALUES)
+            values = self.recent = self.halves(_VALUES)
+            values[0] = self.opposite(values[1])
         order = self.rng.permutation(_VALUES**2)[: _VALUES * rows * columns]
         both = np.stack(np.divmod(order.reshape(_VALUES, rows, columns), _VALUES), axis=1)
         chosen = values[both].reshape(-1, rows, columns)
@@ -83,11 +92,14 @@ class _Tasks:
         [half] = self.halves(1)
         return np.float16(2.0 ** self.rng.integers(-12, 12)) if self.chance(0.25) else half
 
-    def planar_constant(self) -> Any:
+    def addend(self) -> Any:
+        return self.opposite(self.rng.choice(self.recent)) if self.chance(0.6) else self.constant()
+
+    def planar_constant(self, half: Any) -> Any:
         if self.builder.generation == Generation.M1:
-            return self.constant()
-        power = self.rng.integers(-60, 60) * self.chance(0.3)
-        return float(operand(to_bits(self.constant()))) * 2.0**power
+            return half
+        power = self.rng.integers(-100, 100) * self.chance(0.4)
+        return float(operand(to_bits(half))) * 2.0**power
 
     def some(self, *flags: str, **draws: Callable[[], Any]) -> dict[str, Any]:
         options = dict.fromkeys(flags, lambda: True) | draws
@@ -96,9 +108,8 @@ class _Tasks:
     def core_options(self) -> dict[str, Any]:
         features, numerics = self.builder.features, self.builder.numerics
         table = partial(random_table, self.rng, features=features, numerics=numerics)
-        return self.some(
+        return ({"acc_bias": self.addend()} if self.chance(0.4) else {}) | self.some(
             "source_relu",
-            acc_bias=self.constant,
             scale=self.constant,
             shift=lambda: int(self.rng.integers(32)),
             activation=lambda: "relu" if self.chance(0.5) else table(),
@@ -106,8 +117,10 @@ class _Tasks:
 
     def planar_options(self, *flags: str, **draws: Callable[[], Any]) -> dict[str, Any]:
         flags += ("relu_a", "absolute", "relu", "not_zero")
-        options = self.some(*flags, bias=self.planar_constant, **draws)
-        return options | ({"scale": self.planar_constant()} if self.chance(0.5) else {})
+        constants = {"scale": self.constant(), "bias": self.addend()}
+        return self.some(*flags, **draws) | {
+            name: self.planar_constant(half) for name, half in constants.items() if self.chance(0.4)
+        }
 
     def binary_options(self) -> dict[str, Any]:
         options = self.planar_options("relu_b", "negate_a", "negate_b", pre_scale=self.constant)
@@ -156,7 +169,7 @@ class _Tasks:
             reduction=pick(self.rng, list(Reduction)),
             final_function=pick(self.rng, list(FinalFunction)),
             final_scale=pick(self.rng, (1, self.final_scale(-30, 10), self.final_scale(-140, 60))),
-            epsilon=self.planar_constant() if self.chance(0.3) else 0,
+            epsilon=self.planar_constant(self.addend()) if self.chance(0.3) else 0,
             **self.binary_options(),
         )
 

@@ -1,8 +1,8 @@
 """Runs the regression against many mutants, all in one build.
 
-Each case runs with a random half of the living mutants switched on, and then with the others, so
-that no mutant always hides another. If it fails, the set is halved until single mutants remain:
-a mutant counts as caught only when a case fails with it alone.
+Each case runs with a random half of the living mutants switched on, and in a second pass with the
+others, so that no mutant always hides another. If it fails, the set is halved until single mutants
+remain: a mutant counts as caught only when a case fails with it alone.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import io
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,9 @@ _SHORT_FIRST = (
 )
 _UNTIMED_CYCLES = 100_000
 """The limit until the healthy design has run the case, which it does only if a trial fails."""
-_LEFT_OUT = ("corpus", "apple", "past_kmem", "test_int8")
-"""Cases that need the reference files, and the longest, which take minutes to halve a set on."""
+_LEFT_OUT = ("corpus", "apple")
+"""Cases that need the reference files."""
+_LONGEST = ("past_kmem", "test_int8", "huge_total", "largest_term")
 
 
 async def _switch(pins: Pins, mask: int, hosted: bool) -> None:
@@ -149,46 +151,55 @@ class Campaign:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         def rank(item: pytest.Item) -> list[bool]:
-            return [part not in item.nodeid for part in _SHORT_FIRST]
+            longest = any(part in item.nodeid for part in _LONGEST)
+            return [longest, *(part not in item.nodeid for part in _SHORT_FIRST)]
 
-        # A mutant that is soon caught can hide one that only a corner shows.
-        again = [item for item in session.items if "corners_" in item.nodeid]
         try:
-            for item in [*sorted(session.items, key=rank), *again]:
+            for half, item in product((0, 1), sorted(session.items, key=rank)):
                 alive = [i for i, each in enumerate(self.mutants) if each.name not in self.caught]
-                if not alive:
-                    break
+                halves = random.Random(item.name).getrandbits(len(self.mutants))
                 self.cases += 1
                 self.progress.stage(f"Case {self.cases}, {len(alive)} alive: {item.name}")
-                random.Random(self.cases).shuffle(alive)
-                self._try_case(item, alive)
+                self._try_case(item, [bit for bit in alive if halves >> bit & 1 == half])
         except (MismatchError, ToolError) as error:
             self.error = error
         return True
 
-    def _try_case(self, item: pytest.Item, alive: list[int]) -> None:
+    def _try_case(self, item: pytest.Item, suspects: list[int]) -> None:
         self._pool.longest_job = 0
-        halves = filter(None, (alive[::2], alive[1::2]))
-        if failing := [half for half in halves if self._trial(item, half)]:
-            self._require_healthy(item)
-            if [half for half in failing if self._hunt(item, half)]:
-                self._require_healthy(item)
+        if not suspects or not self._trial(item, suspects):
+            return
+        self._require_healthy(item)
+        if not self._hunt(item, suspects):
+            # The healthy run may have left in L2, or in a buffer, just what a mutant fails to load.
+            self._hunt(item, suspects, afresh=True)
+        self._require_healthy(item)
 
     def _require_healthy(self, item: pytest.Item) -> None:
         """Before a hunt, and again after, lest what one left behind convict another."""
         if failure := self._trial(item, []):
             raise MismatchError(f"{item.name} fails with no mutant: {failure}")
 
-    def _hunt(self, item: pytest.Item, suspects: list[int], *, must_fail: bool = False) -> bool:
+    def _hunt(
+        self,
+        item: pytest.Item,
+        suspects: list[int],
+        *,
+        must_fail: bool = False,
+        afresh: bool = False,
+    ) -> bool:
         """Whether the case fails with `suspects`. With `must_fail`, a set is split untried."""
-        if (len(suspects) == 1 or not must_fail) and not self._trial(item, suspects):
-            return False
+        if len(suspects) == 1 or not must_fail:
+            if afresh:
+                self._pool.shut_down()
+            if not self._trial(item, suspects):
+                return False
         if len(suspects) == 1:
             self.caught[self.mutants[suspects[0]].name] = item.name
         else:
             middle = len(suspects) // 2
-            in_first = self._hunt(item, suspects[:middle])
-            self._hunt(item, suspects[middle:], must_fail=not in_first)
+            in_first = self._hunt(item, suspects[:middle], afresh=afresh)
+            self._hunt(item, suspects[middle:], must_fail=not in_first, afresh=afresh)
         return True
 
     def _trial(self, item: pytest.Item, switched_on: list[int]) -> str | None:

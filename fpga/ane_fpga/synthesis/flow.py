@@ -173,8 +173,7 @@ def route(
 ) -> Routed:
     """Place and route `top.json`, aiming at `mhz`. Missing that is a result, not an error."""
     # The default placer needs half a minute an iteration in a device that is three quarters full.
-    # There the router's detours decide the clock, so it routes again the wires that come late.
-    options += ("--placer", "static", "--tmg-ripup") if crowded else ()
+    options += ("--placer", "static") if crowded else ()
     tools.run(
         "nextpnr-ecp5",
         *(f"--{device.removesuffix('F')}k", "--package", "CABGA381", "--speed", "6"),
