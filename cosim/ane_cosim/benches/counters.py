@@ -40,7 +40,7 @@ def require_bounds(session: Session, image: Image, record: Record) -> None:
     producer: list[Task] = []
     for counted, (offset, size, task) in zip(record.counters, chain, strict=True):
         fetched = align(offset % DMA_ALIGNMENT + size, DMA_ALIGNMENT)
-        bounds = {
+        bounds: dict[str, tuple[int, float]] = {
             "descriptor_bytes": (fetched, fetched),
             "setup_cycles": (session.dram.latency, counted.cycles),
         }

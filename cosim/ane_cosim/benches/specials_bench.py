@@ -186,7 +186,7 @@ class _Tasks:
         self.builder.copy(between, self.result(), **self.core_options())
 
 
-_KINDS = (
+_KINDS: tuple[Callable[[_Tasks], object], ...] = (
     *[_Tasks.on_cores, _Tasks.elementwise, _Tasks.reduce] * 2,
     *(_Tasks.pool, _Tasks.cores_then_planar, _Tasks.planar_then_cores),
 )

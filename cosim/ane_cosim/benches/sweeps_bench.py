@@ -17,8 +17,13 @@ from ane_golden.tensor import DTYPES, align
 _ROLES = ("source1", "source2", "result", "keep", "keep_b")
 
 
+def _along(axis: int, value: int, other: int) -> tuple[int, int]:
+    return (other, value) if axis else (value, other)
+
+
 def _either_generation(engine: EngineBench, rng: np.random.Generator) -> Builder:
-    return engine.builder(Generation(rng.integers(1 + engine.session.config.features.m4_decoder)))
+    generations = list(Generation)[: 1 + engine.session.config.features.m4_decoder]
+    return engine.builder(pick(rng, generations))
 
 
 @pytest.mark.parametrize("stride", range(1, MAX_STRIDE + 1))
@@ -30,15 +35,14 @@ def test_every_kernel_size(stride: int, engine: EngineBench, rng: np.random.Gene
     turned = builder.features.transposes
     x = builder.input("x", (1, *[most + 2 * MAX_STRIDE] * 2), transposed=turned)
     for size in range(1, most + 1):
-        for axes in (np.s_[:], np.s_[::-1]):
-            window, strides = (size, 1)[axes], (stride, 1)[axes]
+        for axis in (0, 1):
             builder.convolve(
                 x,
                 builder.scratch((2, 2, 2)),
-                rng.normal(size=(2, 1, *(align(size, stride), 1)[axes])),
-                window=window,
-                stride=strides,
-                padding=(int(rng.integers(size + 1)), 0)[axes],
+                rng.normal(size=(2, 1, *_along(axis, align(size, stride), 1))),
+                window=_along(axis, size, 1),
+                stride=_along(axis, stride, 1),
+                padding=_along(axis, int(rng.integers(size + 1)), 0),
             )
     engine.run(builder.program(), random_inputs(builder.program(), rng))
 
@@ -61,10 +65,10 @@ def test_windows_at_their_extremes(
         builder.sum(
             builder.constant(rng.normal(size=(2, *plane))),
             builder.scratch((1, rows, width)),
-            tuple(window),
+            tuple(window.tolist()),
             inputs=2,
-            stride=tuple(stride),
-            padding=tuple(rng.integers(most + 1, size=2) // (8 if large else 1)),
+            stride=tuple(stride.tolist()),
+            padding=tuple((rng.integers(most + 1, size=2) // (8 if large else 1)).tolist()),
             padding_mode=Padding.EDGE if edge else Padding.ZEROS,
         )
     engine.run(builder.program(), [])
@@ -79,9 +83,9 @@ def test_a_pair_that_reads_one_tensor_twice(
     x, between = builder.input("x", (4, 7, 11)), builder.chained(shape)
     own = x.slice(1, 0, 2).slice(2, 0, 3).slice(3, 0, 5)
     changes: list[dict[str, Any]] = [{}, {"source_relu": True}]
-    for axes in (np.s_[:], np.s_[::-1]):
-        changes += [{"stride": (2, 1)[axes]}, {"padding": (1, 0)[axes]}]
-        changes += [{"window": (2, 1)[axes]}] * (kind != "copy")
+    for axis in (0, 1):
+        changes += [{"stride": _along(axis, 2, 1)}, {"padding": _along(axis, 1, 0)}]
+        changes += [{"window": _along(axis, 2, 1)}] * (kind != "copy")
     changes += [{"inputs": 2}, {"inputs": None}] * (kind != "copy")
     for change in changes:
         for source in (x, own, own.slice(2, 0, 2), own.slice(3, 0, 4)):
