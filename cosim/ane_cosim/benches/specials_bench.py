@@ -32,7 +32,7 @@ _HALVES = (0, 1, 0x3FF, 0x400, 0x3800, 0x3C00, 0x7800, 0x7BFF, 0x7C00, 0x7C01, 0
 _LARGEST = 0x7BFF
 _BYTES = (0, 1, 2, 3, 4, 8, 16, 32, 64, 127, 128, 129, 255)
 _VALUES = 16
-_TASKS_PER_EFFORT = 3
+_TRIES_PER_EFFORT = 4
 
 
 class _Tasks:
@@ -186,22 +186,22 @@ class _Tasks:
         self.builder.copy(between, self.result(), **self.core_options())
 
 
-_KINDS: tuple[Callable[[_Tasks], object], ...] = (
-    *[_Tasks.on_cores, _Tasks.elementwise, _Tasks.reduce] * 2,
-    *(_Tasks.pool, _Tasks.cores_then_planar, _Tasks.planar_then_cores),
-)
-
-
 def test_specials(
     rare_index: int, engine: EngineBench, settings: Settings, rng: np.random.Generator
 ) -> None:
     is_m4 = rare_index % 3 == 2 and settings.config.features.m4_decoder
     builder = engine.builder(Generation(is_m4))
     tasks = _Tasks(builder, rng)
+    kinds: list[Callable[[], object]] = [tasks.on_cores, tasks.on_cores]
+    if builder.features.planar:
+        kinds += [tasks.elementwise, tasks.elementwise, tasks.reduce, tasks.reduce, tasks.pool]
+        kinds += [tasks.cores_then_planar, tasks.planar_then_cores]
+    builder.copy(builder.constant(tasks.recent), builder.scratch((_VALUES,)))
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        while (before := len(builder.tasks)) < _TASKS_PER_EFFORT * settings.effort:
+        for _ in range(_TRIES_PER_EFFORT * settings.effort):
+            before = len(builder.tasks)
             try:
-                pick(rng, _KINDS)(tasks)
+                pick(rng, kinds)()
             except InputError:
                 del builder.tasks[before:]
     engine.run(builder.program(), [])

@@ -10,6 +10,7 @@ import pytest
 from ane_cosim.benches.engine import EngineBench, random_inputs
 from ane_cosim.host import DramTiming
 from ane_golden import Builder, Fault, Format, Generation, Padding, Tensor
+from ane_golden.fp16 import Array
 from ane_golden.generator.data import pick
 from ane_golden.regmap.modes import INTERLEAVES, L2_ALIGNMENT, LOGICAL_CORES, MAX_STRIDE
 from ane_golden.tensor import DTYPES, align
@@ -19,6 +20,10 @@ _ROLES = ("source1", "source2", "result", "keep", "keep_b")
 
 def _along(axis: int, value: int, other: int) -> tuple[int, int]:
     return (other, value) if axis else (value, other)
+
+
+def _pair(sizes: Array) -> tuple[int, int]:
+    return int(sizes[0]), int(sizes[1])
 
 
 def _either_generation(engine: EngineBench, rng: np.random.Generator) -> Builder:
@@ -65,10 +70,10 @@ def test_windows_at_their_extremes(
         builder.sum(
             builder.constant(rng.normal(size=(2, *plane))),
             builder.scratch((1, rows, width)),
-            tuple(window.tolist()),
+            _pair(window),
             inputs=2,
-            stride=tuple(stride.tolist()),
-            padding=tuple((rng.integers(most + 1, size=2) // (8 if large else 1)).tolist()),
+            stride=_pair(stride),
+            padding=_pair(rng.integers(most + 1, size=2) // (8 if large else 1)),
             padding_mode=Padding.EDGE if edge else Padding.ZEROS,
         )
     engine.run(builder.program(), [])
