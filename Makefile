@@ -45,7 +45,7 @@ signoff-install: env
 .PHONY: bitstream soc-bitstreams soc-resnet route area netlist
 soc-bitstreams: env
 	$(BIN)/anesim board build --soc --device 25F --mhz 60 --output build/ulx3s-25f-nano.bit
-	$(BIN)/anesim board build --soc --device 85F --mhz 50 --output build/ulx3s-85f-fpga.bit
+	$(BIN)/anesim board build --soc --device 85F --mhz 60 --output build/ulx3s-85f-fpga.bit
 
 # ResNet-18 on the whole SoC, in simulation.
 soc-resnet: env

@@ -14,6 +14,8 @@ from ane_golden.tools import missing_extra
 from ane_hdl.config import Config
 
 TOOLS = ["yosys", "nextpnr-ecp5", "ecppack"]
+_MOST_REROUTED_MHZ = 60
+"""Routing late wires again gains a crowded device about 1%. Past this, it would try for hours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +80,11 @@ def implement(
     tools.run("yosys", "-q", "-l", "ecp5.log", "top.ys")
     resources = Ecp5Resources.from_cells(flow.counted_cells(tools, "top", "top"))
     _require_fit(resources, device)
-    board_files = ("--lpf", "top.lpf", "--textcfg", "top.config")
+    options = ["--lpf", "top.lpf", "--textcfg", "top.config"]
+    if resources.crowded and mhz <= _MOST_REROUTED_MHZ:
+        options.append("--tmg-ripup")
     routed = flow.route(
-        tools, *board_files, mhz=mhz, seed=seed, crowded=resources.crowded, device=device
+        tools, *options, mhz=mhz, seed=seed, crowded=resources.crowded, device=device
     )
     if routed.fmax_mhz < mhz:
         raise MismatchError(
