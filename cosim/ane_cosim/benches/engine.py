@@ -120,6 +120,8 @@ class EngineBench:
 
     def run_image(self, image: Image, *, reset: bool = True) -> Checked:
         self.skip_if_unfit(image.program)
+        if image.memory.end > 1 << self.session.config.features.address_bits:
+            pytest.skip("some programs need more address bits than this configuration has")
         checked = self.check(image.memory, [request_for(image)], reset=reset)
         for fault in checked.prediction.faults:
             require(False, f"a program that should be valid faulted: {fault.error}")
