@@ -170,7 +170,8 @@ class Builder(PlanarBuilder):
                 )
         raise InputError(
             f"a kernel of {outputs} outputs and {inputs} inputs cannot be written as a tensor; "
-            "pad the inputs to a multiple of 32, or the outputs to a power of two up to 128"
+            "pad the inputs to a multiple of 32, or the outputs to a power of two up to "
+            f"{counts[0] * interleaves[0]}"
         )
 
     def sum(

@@ -87,10 +87,11 @@ def interleaved(b: Builder, rng: Rng) -> None:
 
 @program
 def runtime_kernel(b: Builder, rng: Rng) -> None:
-    kernel = b.matrix_kernel(1, 8, 5)
+    outputs = min(8, b.features.logical_cores * b.features.chunk_channels)
+    kernel = b.matrix_kernel(1, outputs, 5)
     assert kernel.tensor is not None
     b.copy(b.input("w", kernel.tensor.shape), kernel.tensor)
-    b.convolve(b.input("x", (5, 1, 6)), b.output("y", (8, 1, 6)), kernel)
+    b.convolve(b.input("x", (5, 1, 6)), b.output("y", (outputs, 1, 6)), kernel)
 
 
 @program
