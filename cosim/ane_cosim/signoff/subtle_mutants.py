@@ -92,6 +92,12 @@ SUBTLE_MUTANTS = {
             operator("<="),
         ),
         (
+            "results do not wait for their tables",
+            "ane_kernel_dma",
+            r"tables_loaded: tables_requested & .*",
+            operator("|"),
+        ),
+        (
             "a write burst can cross 4 KiB",
             "ane_write_port",
             r"continues: \|following\[11:0\]",
