@@ -24,6 +24,7 @@ from ane_golden.regmap.modes import (
     TableWord,
 )
 from ane_golden.regmap.task import HEADER_WORDS
+from ane_golden.tensor import align
 
 _SIGNALLING_NAN = FP16_INFINITY + 1
 
@@ -32,6 +33,15 @@ def _changed(program: Program, **fields: int | list[int]) -> Program:
     """Its last task with other fields, which a builder might refuse."""
     *others, last = program.tasks()
     return replace(program, descriptors=link([*others, last.replace(**fields)])[0])
+
+
+@pytest.mark.parametrize("over", [0, 1])
+def test_the_last_byte_of_l2(over: int, engine: EngineBench) -> None:
+    builder, shape = engine.builder(), (1, 1, 1, L2_ALIGNMENT + over)
+    row = Tensor.packed(None, engine.session.config.l2_bytes - L2_ALIGNMENT, shape, Format.INT8)
+    builder.copy(builder.input("x", shape), row)
+    builder.copy(row, builder.output("y", shape))
+    engine.expect(Fault.L2_RANGE if over else Fault.NONE, builder.program())
 
 
 def test_l2_is_a_ring(engine: EngineBench, rng: np.random.Generator) -> None:
@@ -153,6 +163,28 @@ def test_a_task_writes_on_from_where_the_last_ended(
 
 def test_memory_slower_than_the_engine(engine: EngineBench, rng: np.random.Generator) -> None:
     """Results back up through every queue between the drain and the bus."""
+    engine.needs("counters")
     program = convolution((1, 2, 24), rng.normal(size=(32, 1, 1, 1)), **engine.made_for)
     with engine.memory(DramTiming(latency=2, bytes_per_cycle=1)):
-        engine.run(program, random_inputs(program, rng))
+        [slow] = engine.expect(Fault.NONE, program).counters
+    [quick] = engine.expect(Fault.NONE, program).counters
+    require(slow.result_bytes == quick.result_bytes, f"a stalled write was counted twice in {slow}")
+
+
+def test_counters_count_no_more_than_happened(engine: EngineBench) -> None:
+    """A first read takes the DRAM's latency, and every byte counted is a bus beat of its own."""
+    engine.needs("counters")
+    program = convolution((1, 1, 1), np.ones((1, 1, 1, 1)))
+    [(_, size, task)] = program.chain()
+    [counted] = engine.expect(Fault.NONE, program).counters
+    beat = engine.session.config.bus_bytes
+    for name, most in {
+        "descriptor_bytes": align(size, DMA_ALIGNMENT),
+        "kernel_bytes": task.per_core("coeff_size")[0] + beat,
+        "source_bytes": beat,
+        "result_bytes": beat,
+    }.items():
+        value = getattr(counted, name)
+        require(0 < value <= most and value % beat == 0, f"{name} is wrong in {counted}")
+    require(counted.source_stalls >= engine.session.dram.latency, f"too few stalls in {counted}")
+    require(0 < counted.drain_stalls < counted.cycles, f"drain_stalls is wrong in {counted}")

@@ -1,4 +1,4 @@
-"""The task manager: queues, priorities, events and BARs."""
+"""The task manager: queues, priorities, events, BARs and counters."""
 
 from dataclasses import replace
 
@@ -86,6 +86,29 @@ def test_moved_bars(name: str, engine: EngineBench, rng: np.random.Generator) ->
         moved = engine.run(program, inputs, base=base, seed=int(rng.integers(1 << 32)), reset=False)
         same = all(moved[port].tobytes() == first[port].tobytes() for port in first)
         require(same, f"moving the buffers to {base:#x} changed a result")
+
+
+def test_counters(engine: EngineBench, rng: np.random.Generator) -> None:
+    """The scoreboard checks MACs and saturation. The others have bounds that any engine meets."""
+    engine.needs("counters")
+    program = engine.program("read_after_write", rng)
+    memory, requests = _side_by_side([program], rng)
+    record = engine.check(memory, requests).record
+    require(len(record.counters) == program.task_count, "a task is missing from the log")
+    for counted, (_, size, task) in zip(record.counters, program.chain(), strict=True):
+        waits = counted.source_stalls + counted.kernel_stalls + counted.drain_stalls
+        bounds = {
+            "descriptor_bytes": size,
+            "kernel_bytes": 2 * int(np.prod(task.kernel_shape)),
+            "source_bytes": 2 * task.source1.size,
+            "result_bytes": 2 * task.result.size,
+            "setup_cycles": engine.session.dram.latency,
+            "cycles": counted.setup_cycles + waits,
+        }
+        for name, least in bounds.items():
+            require(getattr(counted, name) >= least, f"{name} is under {least} in {counted}")
+    total = sum(counted.cycles for counted in record.counters)
+    require(total <= record.events[0].cycles, "the tasks took longer than their submission")
 
 
 async def _observe(pins: Pins, job: HostJob, bus_bytes: int) -> tuple[Hardware, bool, int, int]:
