@@ -33,7 +33,7 @@ def _most_kernel_bytes(task: Task, config: Config) -> float:
 
 
 def require_bounds(session: Session, image: Image, record: Record) -> None:
-    """`record` is of the session's last job. Tasks that the log has lost are not checked."""
+    """`record` is of the session's last job. If the log has lost a task, nothing is checked."""
     config, chain = session.config, list(image.program.chain())
     if len(record.counters) < len(chain):
         return

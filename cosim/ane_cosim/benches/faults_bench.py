@@ -12,7 +12,7 @@ from ane_cosim.benches.settings import Settings
 from ane_cosim.session import request_for
 from ane_golden import Fault, Generation, Image, place, to_m4
 from ane_golden.generator import FAULT_VARIANTS, Feature, fault_variants, faulting_case, random_case
-from ane_golden.generator.near_misses import near_misses, stray_writes
+from ane_golden.generator.near_misses import forbidden_writes, near_misses
 from ane_golden.regmap.h16 import TASK_ALIGNMENT
 
 _MISSES_PER_EFFORT = 2
@@ -71,11 +71,11 @@ def test_near_misses(
         _require_refused(engine, place(misses[index], case.inputs))
 
 
-def test_stray_writes(engine: EngineBench, rng: np.random.Generator) -> None:
+def test_forbidden_writes(engine: EngineBench, rng: np.random.Generator) -> None:
     engine.needs("m4_decoder")
     engine.needs_verilator()
     program = to_m4(engine.program("one_element", rng))
-    for damaged in stray_writes(program, rng):
+    for damaged in forbidden_writes(program, rng):
         _require_refused(engine, place(damaged, random_inputs(program, rng)))
 
 

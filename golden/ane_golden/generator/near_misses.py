@@ -56,7 +56,7 @@ def near_misses(
                 yield _alone(program, damaged)
 
 
-def stray_writes(program: Program, random: Random) -> Iterator[Program]:
+def forbidden_writes(program: Program, random: Random) -> Iterator[Program]:
     """An M4 program's first task, and then a write that the map forbids, to each register."""
     data = encode_task(program.tasks()[0])
     for address, register in REGISTER_AT.items():
