@@ -26,7 +26,7 @@ signoff-coverage: env
 	$(BIN)/anesim regress --jobs $(JOBS) --preset m1 --cores 3 --lanes 8 --coverage
 
 signoff-mutation: env
-	$(BIN)/anesim signoff mutate
+	$(BIN)/anesim signoff mutate --seed 3141 --count 300
 
 signoff-proofs: env
 	$(BIN)/anesim signoff prove
