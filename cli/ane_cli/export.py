@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ane_cli.files import read_inputs
-from ane_cli.hardware import Chosen, Json, Sim, with_hardware
+from ane_cli.hardware import Chosen, Json, UnusedSim, with_hardware
 from ane_cosim.sim.units import Unit
 from ane_golden import InputError, load_program
 
@@ -16,7 +16,7 @@ from ane_golden import InputError, load_program
 def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder.")],
     hardware: Chosen = Chosen(),
-    sim: Sim = None,
+    sim: UnusedSim = None,
     unit: Annotated[Unit, typer.Option(help="What to export.")] = Unit.ENGINE,
     prefix: Annotated[str, typer.Option(help="Starts every module's name.")] = "ane_",
     program: Annotated[

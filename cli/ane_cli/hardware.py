@@ -18,6 +18,8 @@ from ane_hdl.config import MAX_LANES, PRESETS, Config, ConfigError
 DEFAULT_PRESET = "small"
 
 Sim = Annotated[SimulatorName | None, typer.Option(help="By default, the first that is installed.")]
+UnusedSim = Annotated[SimulatorName | None, typer.Option(hidden=True)]
+"""For the commands that simulate nothing, but have been released with `--sim`."""
 Verilog = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="Your modules, in place of ours of the same names."),

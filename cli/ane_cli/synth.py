@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ane_cli.hardware import Chosen, Json, Sim, Verilog, with_hardware
+from ane_cli.hardware import Chosen, Json, UnusedSim, Verilog, with_hardware
 from ane_cosim.sim.units import Unit
 from ane_golden import InputError
 
@@ -26,7 +26,7 @@ Keep = Annotated[
 @with_hardware
 def synth(
     hardware: Chosen = Chosen(),
-    sim: Sim = None,
+    sim: UnusedSim = None,
     unit: Annotated[
         str, typer.Option(metavar="NAME", help=f"{', '.join(Unit)}, or any module of the engine.")
     ] = Unit.ENGINE.value,

@@ -51,6 +51,12 @@ class Prediction:
     faults: list[ExpectedFault] = field(default_factory=list)
 
     @property
+    def begun(self) -> list[Task]:
+        """The tasks that finish, and those that a fault interrupts."""
+        interrupted = [fault.interrupted for fault in self.faults if fault.interrupted is not None]
+        return [expected.task for expected in self.tasks] + interrupted
+
+    @property
     def elements(self) -> int:
         """Those that leave by DMA, and so are compared."""
         results = (expected.task.result for expected in self.tasks)

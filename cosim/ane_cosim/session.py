@@ -150,13 +150,12 @@ class Session:
             prediction = predict(self._machine, memory, order, observe)
             if prediction.faults and not allow_faults:
                 raise prediction.faults[0].error
-            begun = [f.interrupted for f in prediction.faults if f.interrupted is not None]
-            tasks = [each.task for each in prediction.tasks] + begun
+            limit = cycle_limit or default_cycle_limit(prediction.begun, self.config, self.dram)
             job = HostJob(
                 image=memory.data.tobytes(),
                 base=memory.base,
                 requests=tuple(requests),
-                cycle_limit=cycle_limit or default_cycle_limit(tasks, self.config, self.dram),
+                cycle_limit=limit,
                 dram=self.dram,
                 reset=reset,
                 held=held,
@@ -170,7 +169,8 @@ class Session:
             self.close(keep_waves=isinstance(error, Exception))
             raise
         mismatch = compare(prediction, record)
-        if mismatch or any(task.l2_bytes for task in begun):
+        interrupted = (fault.interrupted for fault in prediction.faults)
+        if mismatch or any(task and task.l2_bytes for task in interrupted):
             self._l2_known = False
         return Checked(prediction, record, mismatch)
 

@@ -197,11 +197,14 @@ def test_specials(
         kinds += [tasks.elementwise, tasks.elementwise, tasks.reduce, tasks.reduce, tasks.pool]
         kinds += [tasks.cores_then_planar, tasks.planar_then_cores]
     builder.copy(builder.constant(tasks.recent), builder.scratch((_VALUES,)))
+    tries = _TRIES_PER_EFFORT * settings.effort
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        for _ in range(_TRIES_PER_EFFORT * settings.effort):
+        for _ in range(tries):
             before = len(builder.tasks)
             try:
                 pick(rng, kinds)()
             except InputError:
                 del builder.tasks[before:]
+    # An engine with few features takes about one in three.
+    assert len(builder.tasks) > tries // 16, "the builder refused nearly every task"
     engine.run(builder.program(), [])

@@ -158,13 +158,12 @@ class EngineTB:
         `allow_faults` it is then raised as a TaskFault.
         """
         prediction = self.scoreboard.predict(memory, sorted(requests, key=Request.rank))
-        begun = [fault.interrupted for fault in prediction.faults if fault.interrupted]
-        tasks = [each.task for each in prediction.tasks] + begun
+        limit = cycle_limit or default_cycle_limit(prediction.begun, self._config, UNKNOWN_MEMORY)
         job = HostJob(
             image=memory.data.tobytes(),
             base=memory.base,
             requests=tuple(requests),
-            cycle_limit=cycle_limit or default_cycle_limit(tasks, self._config, UNKNOWN_MEMORY),
+            cycle_limit=limit,
             dram=DramTiming(),
             reset=False,
             held=len(requests) > 1,
