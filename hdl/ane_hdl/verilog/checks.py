@@ -79,7 +79,7 @@ class _BareEmitter(NetlistEmitter):
 
 
 def run_amaranths_checks(fragment: Fragment, ports: list[BlockPort], netlist: Netlist) -> None:
-    """Those of Amaranth's backend, whose messages give source lines. The two below are stricter."""
+    """Those of its backend: slower and less strict than the two below, but with source lines."""
     if sum(len(signal) for signal in netlist.signals) > MOST_BITS_FOR_AMARANTH:
         return
     flows = {True: PortDirection.Input, False: PortDirection.Output}

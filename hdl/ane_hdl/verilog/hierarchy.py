@@ -161,10 +161,13 @@ class Hierarchy:
                     )
 
         with _naming(block):
-            checks.run_amaranths_checks(fragment, ports, netlist)
-            checks.require_single_drivers(netlist)
             inner = {name: module.paths for name, module in self._modules.items()}
-            paths = checks.combinational_paths(netlist, inner)
+            try:
+                checks.require_single_drivers(netlist)
+                paths = checks.combinational_paths(netlist, inner)
+            except (DriverConflict, CombinationalCycle):
+                checks.run_amaranths_checks(fragment, ports, netlist)
+                raise
             all_ports = [*ports, *(port for _, each in platform.children for port in each)]
             enums = find_enums(netlist, fragment, all_ports)
             if self._rewrite is not None:
