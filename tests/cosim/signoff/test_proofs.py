@@ -2,7 +2,7 @@ import pytest
 
 from ane_cosim.signoff.proofs import PROOFS, ProofResult, attempt
 
-SLOW = ("rounding", "readout", "axi-bursts", "axi-write")
+SLOW = ("rounding", "readout", "axi-bursts", "axi-write", "accumulator-40")
 """Left to `make signoff`."""
 
 

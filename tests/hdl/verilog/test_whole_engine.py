@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 
+import pytest
 from amaranth.back import verilog as amaranth_verilog
 
 from ane_cosim import Session, run_in
@@ -41,6 +42,7 @@ def side_by_side(ours, log):
     return text, [port.name for port in outputs]
 
 
+@pytest.mark.long
 def test_every_output_agrees_in_every_cycle(tmp_path):
     log, own, design = tmp_path / "outputs.log", tmp_path / "engines.v", engine_design(TINY)
     text, names = side_by_side(design.verilog()["ane_engine"], log)
