@@ -29,7 +29,8 @@ from ane_hdl.config import PRESETS, Config
 _REPEATS = 3
 _ARRAY_CYCLES = 30_000
 _SMALL, _TENFOLD = (64, 16, 64), (64, 160, 64)
-_STOCK_CONFIG = replace(PRESETS["small"], cores=4, lanes=128)
+_STOCK_CONFIG = PRESETS["small"]
+"""At 4 x 128 the stock flow writes 600 MB of C++, and would need about an hour to build."""
 _STOCK_LAYER = (16, 16, 32)
 
 
@@ -136,7 +137,7 @@ def _simulation_figures(config: Config, progress: Progress) -> Iterator[Figure]:
 
 
 def stock_figures(progress: Progress) -> Iterator[Figure]:
-    """This project's flow against the untuned one, on 4 cores of 128 lanes."""
+    """This project's flow against the untuned one, on the `small` engine."""
     from ane_cosim.performance.stock_flow import run_stock
 
     config, layer = _STOCK_CONFIG, convolution(_STOCK_LAYER, 3)
