@@ -32,6 +32,7 @@ from ane_golden.generator import (
     faulting_case,
     random_case,
 )
+from ane_golden.timing import Sizes, estimate_program
 
 L2_BYTES = 16 << 10
 LOWEST = {field.name: min(field.metadata["values"]) for field in fields(Features)}
@@ -143,6 +144,13 @@ def test_a_file_states_its_tables_size_and_is_refused_elsewhere(tmp_path, segmen
     with pytest.raises(InputError, match="a table of 32 segments"):
         activation(tables.tanh(), numerics=numerics)
     assert activation("relu", numerics=numerics) == activation("relu")
+
+
+@pytest.mark.parametrize("segments", [8, 32, 64])
+def test_the_estimate_reads_a_table_of_the_engines_size(segments):
+    numerics = Numerics(table_segments=segments)
+    (estimate,) = estimate_program(activation("tanh", numerics=numerics), Sizes(numerics=numerics))
+    assert estimate.kernel_bytes == (256 if segments == 64 else 128)
 
 
 @pytest.mark.parametrize("name", ["tanh", "sigmoid", "gelu", "silu", "exp2", "sqrt", "reciprocal"])

@@ -10,7 +10,6 @@ from ane_compiler.lowering.views import Buffer, Use
 from ane_compiler.target import Target
 from ane_golden.regmap.modes import (
     SPARSE_CHANNEL_MULTIPLE,
-    TABLE_BYTES,
     FinalFunction,
     OpMode,
 )
@@ -102,7 +101,7 @@ def _job(step: Step, in_l2: InL2) -> Job:
         units=frozenset(unit for unit, is_used in used.items() if is_used),
         inputs=inputs,
         edges=isinstance(work, TypeZeroWork) and work.edges,
-        table_bytes=TABLE_BYTES * used.get(Unit.TABLE, False),
+        tables=used.get(Unit.TABLE, False),
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ane_golden.activation import table_bytes
 from ane_golden.fp16 import Array
 from ane_golden.program import Program
 from ane_golden.regmap.modes import DMA_ALIGNMENT, MAX_CHUNK_CHANNELS, Generation
@@ -137,6 +138,7 @@ class _Timing:
         if job.reuses and sizes.drain > 1:
             job = replace(job, joined=())
         self.job, self.sizes, self.kernel = job, sizes, job.kernel or Kernel()
+        self.table_bytes = job.tables * table_bytes(sizes.numerics)
         self.tiles: Tiles = tiles_of(job.y, job.x, sizes.lanes)
         self.count = int(self.tiles.repeats.sum())
         self.windows_a_tile = job.inputs * len(job.sources)
@@ -178,7 +180,7 @@ class _Timing:
         body = max(feeding + self._draining(last)[-1], first_tile + total["draining"])
         return Estimate(
             cycles=round(head + opening + body + tail),
-            kernel_bytes=round(total["kernel_words"] * sizes.bus_bytes) + job.table_bytes,
+            kernel_bytes=round(total["kernel_words"] * sizes.bus_bytes) + self.table_bytes,
             source_bytes=round((total["dram"] - total["kernel_words"]) * sizes.bus_bytes),
             result_bytes=round(total["beats"] * sizes.bus_bytes) * (not job.result.in_l2),
             source_stalls=round(head + waits - for_kernels),
@@ -349,10 +351,7 @@ class _Timing:
         if not self.kernel.bytes:
             return 0
         lines = (
-            2
-            + self.job.table_bytes
-            / min(self.kernel.logical_cores, self.job.channels)
-            / DMA_ALIGNMENT
+            2 + self.table_bytes / min(self.kernel.logical_cores, self.job.channels) / DMA_ALIGNMENT
         )
         beats = own.cores * lines * DMA_ALIGNMENT / sizes.bus_bytes
         return sizes.latency + _READ_PORT + _LOAD_TO_STEP + beats * sizes.beat_cycles

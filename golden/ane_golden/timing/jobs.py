@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from ane_golden.chunks import sparse_multiple
 from ane_golden.coefficients import blocks_of
-from ane_golden.regmap.modes import TABLE_BYTES, FinalFunction, Format, OpMode, Padding, TaskType
+from ane_golden.regmap.modes import FinalFunction, Format, OpMode, Padding, TaskType
 from ane_golden.task import Task
 from ane_golden.tensor import Tensor, align
 
@@ -103,7 +103,7 @@ class Job:
     """What the second task of a chained pair reads for each run of results."""
     reuses: bool = False
     """That is what the first task copies, so a wide engine reads it only once."""
-    table_bytes: int = 0
+    tables: int = 0
 
 
 def jobs_of(task: Task, producer: Task | None) -> Iterator[Job]:
@@ -152,7 +152,7 @@ def _job(task: Task) -> Job:
         inputs=task.kernel_shape[2] if task.on_cores else 1,
         kernel=_kernel(task) if task.accumulates else None,
         edges=windowed and task.padding_mode == Padding.EDGE,
-        table_bytes=TABLE_BYTES * task.has_table * min(1 << task.active_ne, channels),
+        tables=task.has_table * min(1 << task.active_ne, channels),
     )
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from ane_golden.defaults import CHIP
+from ane_golden.regmap.numerics import Numerics
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
@@ -14,6 +17,7 @@ class Sizes:
     drain: int = 16
     kmem_bytes: int = 64 << 10
     prefetch: int = 64
+    numerics: Numerics = CHIP
     latency: int = 40
     bytes_per_cycle: int | None = None
 
