@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, NoReturn
+from pathlib import Path
+from typing import Annotated, NoReturn, TextIO
 
 import typer
 
@@ -85,6 +86,9 @@ def main() -> None:
         if signal.getsignal(name) is signal.SIG_DFL:
             signal.signal(name, signal.default_int_handler)
     warnings.showwarning = _show_warning
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream) is None:  # The caller closed it.
+            setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -93,8 +97,7 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except OSError as error:
-        # Whatever is still buffered would fail again as Python exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon(sys.stdout)
         where = error.filename or "the output"
         _fail(
             lack_of_room() or ToolError(f"{where}: {error.strerror or error}"),
@@ -111,8 +114,16 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _fail(error: Exception, status: int) -> NoReturn:
-    _say(str(error))
+    try:
+        _say(str(error))
+    except OSError:
+        _abandon(sys.stderr)
     sys.exit(status)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Whatever is still buffered would fail again as Python exits, and change the status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _say(text: str) -> None:

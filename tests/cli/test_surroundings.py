@@ -55,6 +55,17 @@ def test_a_full_stdout_gets_a_message(conv_files, tmp_path):
     assert (done.returncode, done.stderr) == (3, "anesim: the output: No space left on device\n")
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [("conv.anec >/dev/full 2>&1", 3), ("no 2>/dev/full", 2), ("conv.anec >&-", 0), ("no 2>&-", 2)],
+)
+def test_the_status_holds_where_nothing_can_be_said(conv_files, tmp_path, rest, status):
+    command = ["sh", "-c", f'"$0" -m ane_cli disasm {rest}', sys.executable]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (status, "", "")
+
+
 def test_names_reach_the_terminal_as_text(anesim, tmp_path):
     builder = Builder()
     builder.copy(builder.input("入\x1b[2J", (4,)), builder.output("é\x07", (4,)))
